@@ -1,0 +1,1 @@
+"""The root config, presets and recipes."""

@@ -1,0 +1,3 @@
+defaults: [bert, _self_]
+hidden_size: 768
+num_layers: 12

@@ -1,0 +1,93 @@
+"""`plait data` and `plait evaluate`: looking at data, without a model and with one."""
+
+import argparse
+import dataclasses
+import json
+
+from plait.cli.train import add_config_arguments, request_of
+from plait.cli.use import add_model_argument, print_json, reading_for
+from plait.config.compose import compose
+from plait.config.overrides import split as split_override
+from plait.console import say
+from plait.contract.rows import Target
+from plait.data.corpus import find_shards, load_corpus, require_compatible
+from plait.data.split import load_split
+from plait.data.summary import summarise
+from plait.errors import require
+from plait.model.predictor import load
+from plait.processes.children import run_ranks
+from plait.processes.world import device_numbers, join, started_by_launcher
+from plait.reading.entries import joined
+from plait.reading.table import Reading
+from plait.registry import tasks
+
+EVALUATION_KEYS = (
+    "data.",
+    "batch_size",
+    "micro_batch_size",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+)
+
+
+def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add_config_arguments(parser)
+    request = request_of(parser.parse_intermixed_args(arguments))
+    config = compose(request)
+    reading = Reading(config.data, tasks[config.task["name"]].target)
+    if reading.target is Target.NONE and not (request.sets("task") or request.sets("experiment")):
+        reading = Reading(config.data, Target.LABEL, needs_label=False)  # show what there is
+    corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
+    for entry in joined(
+        each for shard in find_shards(config.data)["train"] for each in shard.read(reading)
+    ):
+        row = entry.row
+        fields = {
+            "text": row.text,
+            "text_pair": row.text_pair,
+            "words": row.words,
+            "label": row.tags or row.label,
+        }
+        print_json({key: value for key, value in fields.items() if value is not None})
+    for line in summarise(corpus):
+        say(line)
+
+
+def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    from plait.data.examples import prepare_examples
+    from plait.training.scoring import score
+
+    add_model_argument(parser)
+    add_config_arguments(parser)
+    options = parser.parse_intermixed_args(arguments)
+    config = compose(request_of(options))
+    for key, _ in map(split_override, options.overrides):
+        require(
+            key.startswith(EVALUATION_KEYS),
+            f"plait evaluate does not take {key}: the model settles it.",
+        )
+    given = config.data.test or config.data.validation or (config.data.hub and "test")
+    require(given, "Name the data to score, with data.test=FILE.")
+    devices = len(device_numbers(config.trainer))
+    if devices > 1 and not started_by_launcher(config.trainer):
+        run_ranks(["evaluate", *arguments], devices)
+        return
+    shards = find_shards(
+        dataclasses.replace(config.data, test=given, validation=None), only="test"
+    )["test"]
+    with join(config.trainer) as world:
+        predictor = load(options.model, "cpu")
+        predictor.require_head()
+        model, blueprint = predictor.model, predictor.model.blueprint
+        if config.data.max_length:
+            model.set_max_length(config.data.max_length)
+        reading = reading_for(predictor, config.data, needs_label=True)
+        split = load_split(shards, reading)
+        pairs = predictor.pairs if blueprint.columns else "text_pair" in split.columns
+        require_compatible(split, blueprint.labels, pairs, reading)
+        examples = prepare_examples(split, model.task)
+        say(f"{split.name}: {examples.describe()}")
+        metrics = score(model, examples, world, config.batch_size, config.micro_batch_size)
+        if world.rank == 0:
+            print(json.dumps(metrics, ensure_ascii=False))

@@ -1,0 +1,90 @@
+"""The entry point: picks the command, and turns failures into short messages."""
+
+import argparse
+import ctypes
+import importlib
+import importlib.metadata
+import io
+import os
+import platform
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from plait.console import printable, quiet_libraries, stderr
+from plait.errors import PlaitError, require, suggest
+from plait.processes.children import REPORT, follow_parent
+
+# Each command's module, in which a function of the same name runs it.
+COMMANDS = {
+    "train": ("train", "train a model, resume a run, or sweep with -m"),
+    "evaluate": ("inspect", "score a model on labelled or held-out data"),
+    "predict": ("use", "print a prediction for each input"),
+    "encode": ("use", "print a vector for each input"),
+    "export": ("use", "write a folder that transformers loads"),
+    "data": ("inspect", "print the training rows as they are read"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if REPORT in os.environ:
+        follow_parent()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    keep_freed_memory()
+    try:
+        with quiet_libraries():
+            dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            sys.stdout.flush()
+    except PlaitError as error:
+        _fail(str(error), error.status)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    except BrokenPipeError:  # as in `plait data ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        _fail(f"{error}." if error.errno else traceback.format_exc(), 1)
+    except Exception as error:
+        if isinstance(
+            error, torch.OutOfMemoryError | MemoryError
+        ) or "can't allocate memory" in str(error):
+            advice = "Set micro_batch_size below batch_size: the result stays the same."
+            _fail(f"Out of memory. {advice}", 1)
+        _fail(traceback.format_exc(), 1)
+
+
+def dispatch(arguments: list[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        listed = "\n".join(f"  {command:<10}{about}" for command, (_, about) in COMMANDS.items())
+        print(
+            f"usage: plait COMMAND [--help] ...\n\n{listed}\n\nTry: plait train encoder=bert task=mlm"
+        )
+    elif name == "--version":
+        print(importlib.metadata.version("plait"))
+    else:
+        require(name in COMMANDS, f"There is no command {name}. {suggest(name, COMMANDS)}")
+        module, about = COMMANDS[name]
+        parser = argparse.ArgumentParser(f"plait {name}", description=f"{about.capitalize()}.")
+        getattr(importlib.import_module(f"plait.cli.{module}"), name)(parser, arguments[1:])
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Fetching them anew each step costs a fault for every page."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    if REPORT in os.environ:
+        Path(os.environ[REPORT]).write_text(message, encoding="utf-8", errors="backslashreplace")
+    else:
+        stderr.print(printable(message.rstrip()))
+    sys.exit(status)

@@ -1,0 +1,155 @@
+"""Hydra composition: `conf/`, the plugins' defaults and the command line become one Config."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError  # type: ignore[import-untyped]
+
+from plait.config import overrides as typed
+from plait.config.schema import (
+    MOVED_KEYS,
+    OPTIMIZERS,
+    SAMPLERS,
+    TOKENIZERS,
+    Config,
+    PretrainedConfig,
+)
+from plait.config.structure import escape, flatten, structure
+from plait.errors import PlaitError, require, suggest
+from plait.registry import PRETRAINED, discover, encoders, tasks
+
+GROUPS = ("encoder", "task", "tokenizer", "optim", "sweep", "experiment")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A command line: overrides as they were typed, and where to look for config files."""
+
+    overrides: Sequence[str] = ()
+    config_dir: str | None = None
+    config_name: str | None = None
+
+    def plus(self, *overrides: str) -> "Request":
+        return dataclasses.replace(self, overrides=[*self.overrides, *overrides])
+
+    def without(self, *keys: str) -> "Request":
+        kept = [each for each in self.overrides if typed.split(each)[0] not in keys]
+        return dataclasses.replace(self, overrides=kept)
+
+    def sets(self, key: str) -> bool:
+        return any(typed.split(each)[0] == key for each in self.overrides)
+
+    def arguments(self) -> list[str]:
+        flags = {"--config-dir": self.config_dir, "--config-name": self.config_name}
+        return [*(f"{flag}={value}" for flag, value in flags.items() if value), *self.overrides]
+
+
+def hydra_for(request: Request) -> Hydra:
+    # `@hydra.main` would own the process, and `hydra.compose` cannot search a second folder
+    # for the primary config. This is the object behind both.
+    version.setbase("1.3")
+    store = ConfigStore.instance()
+    store.store("defaults", dataclasses.asdict(Config()))
+    store.store(PRETRAINED, dataclasses.asdict(PretrainedConfig()), group="encoder")
+    for group, names in (("tokenizer", TOKENIZERS), ("optim", OPTIMIZERS), ("sweep", SAMPLERS)):
+        for name in names:
+            store.store(name, {"name": name}, group=group)
+    search = create_config_search_path("pkg://plait_conf")
+    for folder in discover():
+        search.append("plugin", f"file://{folder}")
+    if request.config_dir:
+        folder = Path(request.config_dir).expanduser().resolve()
+        require(folder.is_dir(), f"--config-dir {request.config_dir} is not a folder.")
+        search.prepend("command-line", f"file://{folder}")
+    return Hydra(task_name="plait", config_loader=ConfigLoaderImpl(search))
+
+
+def hydra_overrides(hydra: Hydra, request: Request) -> list[str]:
+    """Hydra answers a mistyped key by advising `+key`. So force every key in, and check after."""
+    rewritten = []
+    for override in map(typed.for_hydra, request.overrides):
+        key, value = typed.split(override)
+        if key in MOVED_KEYS:
+            raise PlaitError(f"Plait does not take {key}. Use {MOVED_KEYS[key]}.")
+        if override.startswith("~"):
+            rewritten.append(override)
+        elif options := hydra.config_loader.get_group_options(key):
+            if key in GROUPS and value not in (*options, "null"):
+                (tasks if key == "task" else encoders).explain_failure(value)
+                raise PlaitError(f"There is no {key} called {value}. {suggest(value, options)}")
+            rewritten.append(override.lstrip("+") if key in GROUPS else override)
+        else:
+            rewritten.append(f"++{key}={value}")
+    return rewritten
+
+
+@contextmanager
+def _short_messages() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        nearest = suggest(Path(error.missing_cfg_file or "").name, error.options or [])
+        hint = f" {nearest}" if error.options else ""
+        raise PlaitError(f"{str(error).splitlines()[0]}.{hint}") from None
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
+        raise PlaitError(f"The config could not be composed: {error}{cause}") from None
+
+
+def compose_raw(request: Request) -> DictConfig:
+    """The config as Hydra gives it: unchecked, and with its `hydra` section."""
+    hydra = hydra_for(request)
+    with _short_messages():
+        return hydra.compose_config(
+            request.config_name or "config", hydra_overrides(hydra, request), RunMode.RUN
+        )
+
+
+def compose(request: Request) -> Config:
+    raw = compose_raw(request)
+    with _short_messages():
+        job = OmegaConf.masked_copy(raw, [str(key) for key in raw if key != "hydra"])
+        values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True))
+    config = structure(Config, values)
+    config.task = _complete(tasks, config.task)
+    if config.encoder.get("name") == PRETRAINED:
+        config.encoder = dataclasses.asdict(structure(PretrainedConfig, config.encoder, "encoder."))
+    else:
+        require("path" not in config.encoder or _has_option("path", config), _PATH_NEEDS_PRETRAINED)
+        config.encoder = _complete(encoders, config.encoder)
+    return config
+
+
+_PATH_NEEDS_PRETRAINED = "encoder.path loads a saved model, so it needs encoder=pretrained too."
+
+
+def _has_option(key: str, config: Config) -> bool:
+    return hasattr(encoders.configure({"name": config.encoder.get("name")})[1], key)
+
+
+def _complete(registry: Any, options: dict[str, Any]) -> dict[str, Any]:
+    require("name" in options, f"No {registry.kind} is chosen. Add {registry.kind}=NAME.")
+    return {"name": options["name"], **dataclasses.asdict(registry.configure(options)[1])}
+
+
+def to_yaml(config: Config) -> str:
+    """A file that is a complete primary config: composing it gives `config` again."""
+    return OmegaConf.to_yaml(escape(dataclasses.asdict(config)))
+
+
+def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
+    first, second = flatten(dataclasses.asdict(one)), flatten(dataclasses.asdict(other))
+    pairs = {key: (first.get(key), second.get(key)) for key in first | second}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

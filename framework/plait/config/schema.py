@@ -1,0 +1,247 @@
+"""Every config key that is not a plugin's, with its default. None means "chosen for you"."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any
+
+from plait.errors import PlaitError, require, require_choice, require_positive, require_share
+
+TOKENIZERS = ("auto", "wordpiece", "bpe", "word", "char")
+OPTIMIZERS = ("adamw", "muon", "sgd")
+SAMPLERS = ("grid", "tpe", "random")
+SPLITS = ("train", "validation", "test")
+PRECISIONS = {
+    "32": "32-true",
+    "32-true": "32-true",
+    "64": "64-true",
+    "64-true": "64-true",
+    "bf16": "bf16-mixed",
+    "bf16-mixed": "bf16-mixed",
+    "16": "16-mixed",
+    "fp16": "16-mixed",
+    "16-mixed": "16-mixed",
+}
+
+
+@dataclass
+class DataConfig:
+    train: Any = None  # a file, folder, glob or list of them; with `hub`, a split
+    validation: Any = None
+    test: Any = None
+    hub: str | None = None
+    subset: str | None = None
+    streaming: bool = False
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    max_length: int | None = None
+    holdout: float = 0.1
+    shuffle_rows: int = 10_000
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("data.", self, "shuffle_rows")
+        require(0 < self.holdout < 1, f"data.holdout={self.holdout} must be between 0 and 1.")
+        require((self.workers or 0) >= 0, f"data.workers={self.workers} cannot be negative.")
+        require(
+            self.max_length is None or self.max_length >= 5,
+            f"data.max_length={self.max_length} leaves no room for text. Use 5 or more.",
+        )
+        require(self.hub or not self.subset, "data.subset needs data.hub.")
+        if self.delimiter in ("tab", r"\t"):
+            self.delimiter = "\t"
+        require(
+            self.delimiter is None or len(self.delimiter) == 1,
+            f"data.delimiter={self.delimiter} must be one character, or the word tab.",
+        )
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise PlaitError(
+                f"data.encoding={self.encoding} is not an encoding. Try gb18030, big5 or cp1252."
+            ) from None
+
+
+@dataclass
+class TokenizerConfig:
+    name: str = "auto"  # a pretrained model's own, otherwise wordpiece
+    vocab_size: int | None = None
+    lowercase: bool | None = None
+    path: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("tokenizer", self.name, TOKENIZERS)
+        require_positive("tokenizer.", self, "vocab_size")
+
+
+@dataclass
+class PretrainedConfig:
+    """`encoder=pretrained`. Any option set here replaces the saved encoder's."""
+
+    name: str = "pretrained"
+    path: str | None = None
+    dropout: float | None = None
+    pooler: str | None = None
+    attention: str | None = None
+    gradient_checkpointing: bool | None = None
+
+
+@dataclass
+class OptimConfig:
+    name: str = "adamw"
+    lr: float | None = None
+    weight_decay: float = 0.01
+    warmup: float = 0.1
+    schedule: str = "linear"
+    clip: float | None = 1.0
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
+    eps: float = 1e-8
+    momentum: float = 0.9
+    layer_decay: float = 1.0
+    freeze_encoder: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("optim", self.name, OPTIMIZERS)
+        require_choice("optim.schedule", self.schedule, ("linear", "cosine", "constant"))
+        require_positive("optim.", self, "lr", "eps", "layer_decay")
+        require_share("optim.", self, "warmup", "momentum", "layer_decay")
+        require(
+            self.weight_decay >= 0 and (self.clip or 0) >= 0,
+            "optim.weight_decay and optim.clip cannot be negative.",
+        )
+        require(
+            len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas),
+            f"optim.betas={self.betas} must be two numbers from 0 up to 1, such as [0.9,0.98].",
+        )
+
+
+@dataclass
+class TrainerConfig:
+    """Lightning's own arguments. Steps and batches are always whole optimiser steps."""
+
+    max_steps: int | None = None
+    max_epochs: int | None = None
+    max_time: str | None = None
+    min_steps: int | None = None
+    accelerator: str = "auto"
+    devices: Any = 1
+    num_nodes: int = 1
+    strategy: str = "auto"
+    precision: str | None = None
+    val_check_interval: Any = None
+    check_val_every_n_epoch: int | None = None
+    limit_train_batches: Any = None
+    limit_val_batches: Any = None
+    num_sanity_val_steps: int = 0
+    fast_dev_run: bool = False
+    log_every_n_steps: int = 10
+    deterministic: bool | None = None
+    benchmark: bool | None = None
+    detect_anomaly: bool = False
+    sync_batchnorm: bool = False
+    profiler: str | None = None
+    enable_progress_bar: bool = True
+    enable_model_summary: bool = False
+
+    def __post_init__(self) -> None:
+        if self.max_steps == -1:  # Lightning's way to say "unset"
+            self.max_steps = None
+        for key in ("val_check_interval", "limit_train_batches", "limit_val_batches"):
+            value = getattr(self, key)
+            require(
+                value is None
+                or (isinstance(value, int) and value >= 0)
+                or (isinstance(value, float) and 0 <= value <= 1),
+                f"trainer.{key}={value} must be a whole number of steps, or a share of an epoch.",
+            )
+        require_positive(
+            "trainer.", self, "max_steps", "max_epochs", "num_nodes", "log_every_n_steps"
+        )
+        require_positive(
+            "trainer.", self, "val_check_interval", "check_val_every_n_epoch", "limit_train_batches"
+        )
+        require_choice(
+            "trainer.accelerator", self.accelerator, ("auto", "cpu", "gpu", "cuda", "mps")
+        )
+        require_choice(
+            "trainer.strategy", self.strategy, ("auto", "ddp", "ddp_find_unused_parameters_true")
+        )
+        if self.precision is not None:
+            require_choice("trainer.precision", self.precision, PRECISIONS)
+            self.precision = PRECISIONS[self.precision]
+
+
+MOVED_KEYS = {
+    "trainer.accumulate_grad_batches": "batch_size for a whole step, and micro_batch_size",
+    "trainer.gradient_clip_val": "optim.clip",
+    "trainer.gradient_clip_algorithm": "optim.clip, which limits the norm",
+    "trainer.logger": "loggers",
+    "trainer.callbacks": "callbacks",
+    "trainer.default_root_dir": "run_dir",
+    "trainer.enable_checkpointing": "checkpoint.every_n_steps",
+    "trainer.min_epochs": "trainer.min_steps",
+    "hydra.run.dir": "run_dir",
+    "hydra.sweep.dir": "run_dir",
+}
+
+
+@dataclass
+class CheckpointConfig:
+    every_n_steps: int | None = None
+    every_n_minutes: float = 3.0
+
+    def __post_init__(self) -> None:
+        require_positive("checkpoint.", self, "every_n_steps", "every_n_minutes")
+
+
+@dataclass
+class EarlyStoppingConfig:
+    patience: int | None = None  # validations without a better score
+    min_delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive("early_stopping.", self, "patience")
+
+
+@dataclass
+class SweepConfig:
+    name: str = "grid"
+    trials: int = 20
+    parallel: int = 1
+    prune: bool = True
+    startup_trials: int = 5
+    space: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_choice("sweep", self.name, SAMPLERS)
+        require_positive("sweep.", self, "trials", "parallel", "startup_trials")
+
+
+@dataclass
+class Config:
+    encoder: dict[str, Any] = field(default_factory=dict)  # a plugin's `name` and its options
+    task: dict[str, Any] = field(default_factory=dict)
+    data: DataConfig = field(default_factory=DataConfig)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    batch_size: int = 32
+    micro_batch_size: int | None = None
+    compile: bool = False
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    monitor: str | None = None
+    early_stopping: EarlyStoppingConfig = field(default_factory=EarlyStoppingConfig)
+    loggers: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    sweep: SweepConfig = field(default_factory=SweepConfig)
+    seed: int = 0
+    run_dir: str | None = None
+    resume: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("", self, "batch_size", "micro_batch_size")
+        require(0 <= self.seed < 2**32, f"seed={self.seed} must be from 0 to {2**32 - 1}.")

@@ -1,0 +1,78 @@
+"""The encoder contract: tokens in, vectors out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from plait.contract.conversion import Conversion
+from plait.contract.tokens import Tokens
+
+
+class Direction(StrEnum):
+    CAUSAL = "causal"  # a position sees itself and what came before
+    BIDIRECTIONAL = "bidirectional"
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """What the run has settled by the time an encoder is built."""
+
+    vocab_size: int
+    max_length: int
+    direction: Direction
+    pad_id: int = 0
+
+    @property
+    def causal(self) -> bool:
+        return self.direction is Direction.CAUSAL
+
+
+class EncoderOutput(NamedTuple):
+    sequence_output: Tensor  # (batch, time, hidden); from `select`, (positions, hidden)
+    pooled_output: Tensor  # (batch, hidden)
+    state: Tensor | None = None  # (batch, ...), from recurrent encoders only
+
+
+class Encoder(nn.Module):
+    """Built as `cls(config, spec)`. A subclass sets `hidden_size` and writes `forward`.
+
+    An `nn.Embedding` kept as `self.embedding` is tied to the output layer of LM and MLM.
+    Everything below `forward` is optional.
+    """
+
+    name: ClassVar[str]
+    directions: ClassVar[tuple[Direction, ...]] = (Direction.BIDIRECTIONAL,)
+    recurrent: ClassVar[bool] = False  # if so, `forward(tokens, state=None)` returns a state
+    conversion: ClassVar[Conversion | None] = None
+    hidden_size: int
+
+    def forward(self, tokens: Tokens) -> EncoderOutput:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(tokens).")
+
+    def select(self, tokens: Tokens, positions: Tensor) -> EncoderOutput:
+        """`forward`, with `sequence_output` at `positions` only. Override it to skip work."""
+        output = self(tokens)
+        chosen = output.sequence_output.flatten(0, 1).index_select(0, positions)
+        return EncoderOutput(chosen, output.pooled_output)
+
+    def pool(self, tokens: Tokens) -> Tensor:
+        """`pooled_output` alone, by way of `select`."""
+        return self.select(tokens, tokens.real[:0]).pooled_output
+
+    @classmethod
+    def validate(cls, config: Any, spec: EncoderSpec) -> None:
+        """Raise `PlaitError` if the two do not fit. Runs before any data is read."""
+
+    def learning_rate(self, pretrained: bool) -> float:
+        """The AdamW rate to use when the user gives none."""
+        return 3e-4 * min(1.0, 128 / self.hidden_size) ** 1.25 if pretrained else 2e-3
+
+    def head_transform(self, task: str) -> nn.Module | None:
+        """A new layer that this architecture's published heads for `task` start with."""
+        return None
+
+    def compile_layers(self) -> None:
+        """Apply `torch.compile` in a way that serves every batch shape."""
+        self.compile(dynamic=True)

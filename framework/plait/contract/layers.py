@@ -1,0 +1,161 @@
+"""Layers that plugins share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plait.contract.encoder import Encoder
+from plait.contract.rows import Example
+
+CHUNK_LOGITS = 1 << 22  # scores in memory at once on a CPU
+
+
+def dropout(hidden: Tensor, probability: float, training: bool) -> Tensor:
+    """`F.dropout`, with the probability rounded to 1/65,536 on a CPU.
+
+    There torch draws a double for each element, one at a time. Sixteen bits are enough.
+    """
+    if not training or probability == 0:
+        return hidden
+    dropped = round(probability * 65_536)
+    if not hidden.is_cpu or dropped == 65_536 or torch.compiler.is_compiling():
+        return F.dropout(hidden, probability)
+    # Seeding from torch keeps `torch.manual_seed` and gradient checkpointing in charge.
+    source = np.random.SFC64(int(torch.randint(2**62, ())))
+    bits = source.random_raw(hidden.numel() // 4 + 1).view(np.uint16)[: hidden.numel()]
+    kept = torch.from_numpy((bits >= dropped).view(np.uint8)).view(hidden.shape)
+    return _Masked.apply(hidden, kept, 65_536 / (65_536 - dropped))  # type: ignore[no-any-return]
+
+
+class _Masked(torch.autograd.Function):
+    """Keeps the mask in bytes for the backward pass."""
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, kept: Tensor, scale: float) -> Tensor:
+        context.save_for_backward(kept)
+        context.scale = scale
+        return kept.to(hidden.dtype).mul_(hidden).mul_(scale)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (kept,) = context.saved_tensors
+        return kept.to(gradient.dtype).mul_(gradient).mul_(context.scale), None, None
+
+
+def linear(inputs: int, outputs: int, bias: bool = True, deviation: float = 0.02) -> nn.Linear:
+    """A linear layer initialised as BERT's are."""
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.normal_(layer.weight, std=deviation)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Transform(nn.Module):
+    """Dense, GELU, layer norm: what BERT puts between its last layer and the vocabulary."""
+
+    def __init__(self, inputs: int, outputs: int, eps: float = 1e-5, bias: bool = True) -> None:
+        super().__init__()
+        self.dense = linear(inputs, outputs, bias)
+        self.norm = nn.LayerNorm(outputs, eps, bias=bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.norm(F.gelu(self.dense(hidden)))  # type: ignore[no-any-return]
+
+
+class VocabularyHead(nn.Module):
+    """Scores every token. Its weights are `encoder.embedding`'s, passed at call time, if any."""
+
+    prior: Tensor  # (vocabulary,) how often each token stood in training
+
+    def __init__(self, encoder: Encoder, task: str, vocab_size: int) -> None:
+        super().__init__()
+        table = getattr(encoder, "embedding", None)
+        tied = isinstance(table, nn.Embedding) and table.num_embeddings == vocab_size
+        width = table.embedding_dim if tied else encoder.hidden_size  # type: ignore[union-attr]
+        plain = (
+            nn.Identity() if width == encoder.hidden_size else Transform(encoder.hidden_size, width)
+        )
+        self.transform = encoder.head_transform(task) or plain
+        self.weight = None if tied else nn.Parameter(torch.randn(vocab_size, width) * 0.02)
+        self.bias = nn.Parameter(torch.zeros(vocab_size))
+        self.register_buffer("prior", torch.zeros(vocab_size))
+
+    def count(self, examples: Iterable[Example], unscored: Any, new: bool) -> None:
+        """Record token frequencies. A new head starts from them, and saves steps learning them."""
+        counts = np.zeros(len(self.bias))
+        for example in examples:
+            np.add.at(counts, example["ids"], 1)
+        counts[unscored] = 0
+        self.prior.copy_(torch.from_numpy(counts))
+        if new:
+            self.bias.data.copy_(self._log_frequencies())
+
+    def _log_frequencies(self) -> Tensor:
+        smoothed = self.prior.double() + 0.5
+        return (smoothed / smoothed.sum()).log()
+
+    def baseline(self, targets: Tensor) -> dict[str, float]:
+        """The loss of guessing by frequency alone, if the frequencies are known."""
+        if not self.prior.any():
+            return {}
+        return {"baseline_loss": -self._log_frequencies().cpu()[targets].mean().item()}
+
+    def _weight(self, encoder: Encoder) -> Tensor:
+        return encoder.embedding.weight if self.weight is None else self.weight  # type: ignore[union-attr,return-value]
+
+    def forward(self, encoder: Encoder, hidden: Tensor) -> Tensor:
+        """(positions, hidden) -> (positions, vocabulary)"""
+        return F.linear(self.transform(hidden), self._weight(encoder), self.bias)
+
+    def loss(self, encoder: Encoder, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The summed cross-entropy and, in evaluation only, each position's likeliest token."""
+        rows = max(64, CHUNK_LOGITS // len(self.bias)) if hidden.is_cpu else 1 << 14
+        if not self.training:
+            losses, guesses = [], []
+            for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
+                logits = self(encoder, part)
+                losses.append(F.cross_entropy(logits, wanted, reduction="sum"))
+                guesses.append(logits.argmax(1))
+            return torch.stack(losses).sum(), torch.cat(guesses)
+        if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
+            inputs = self.transform(hidden), self._weight(encoder), self.bias, targets, rows
+            return _ChunkedLoss.apply(*inputs), targets[:0]
+        return F.cross_entropy(self(encoder, hidden), targets, reduction="sum"), targets[:0]
+
+
+class _ChunkedLoss(torch.autograd.Function):
+    """Projection and cross-entropy together, a few rows at a time: full logits never exist.
+
+    The gradient of a sum is known up to one factor, so it is worked out while each chunk is hot.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, rows: int
+    ) -> Tensor:
+        loss = hidden.new_zeros(())
+        gradients = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)
+        chunks = max(1, -(-len(hidden) // rows))
+        buffer = hidden.new_empty(-(-len(hidden) // chunks), len(bias))
+        parts = (each.tensor_split(chunks) for each in (hidden, targets[:, None], gradients[0]))
+        for part, wanted, hidden_gradient in zip(*parts, strict=True):
+            scores = torch.addmm(bias, part, weight.T, out=buffer[: len(part)])
+            torch.log_softmax(scores, 1, out=scores)
+            loss -= scores.gather(1, wanted).sum()
+            errors = scores.exp_().scatter_add_(1, wanted, scores.new_full(wanted.shape, -1))
+            torch.mm(errors, weight, out=hidden_gradient)
+            gradients[1].addmm_(errors.T, part)
+            gradients[2].add_(errors.sum(0))
+        context.gradients = gradients
+        return loss
+
+    @staticmethod
+    def backward(context: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = context.gradients
+        del context.gradients  # scaled in place, so they can be handed over only once
+        return *(each.mul_(factor) for each in gradients), None, None

@@ -1,0 +1,65 @@
+"""The input of every encoder."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Tokens(NamedTuple):
+    """Rows of token ids, padded on the right. Every row has at least one real token.
+
+    A *position* is an index into the flattened (batch * time) grid. Positions are worked out
+    while collating, so that a GPU never has to wait on a boolean mask.
+    """
+
+    ids: Tensor  # (batch, time)
+    mask: Tensor  # (batch, time), True at real tokens
+    segments: Tensor  # (batch, time), 1 in the second text of a pair
+    lengths: Sequence[int]  # stays on the host
+    real: Tensor  # (real tokens,) positions, ascending
+    ends: Tensor  # (batch,) the position of each row's last real token
+
+    @classmethod
+    def pad(
+        cls,
+        ids: Sequence[Sequence[int]],
+        pad_id: int = 0,
+        segments: Sequence[Sequence[int]] | None = None,
+    ) -> "Tokens":
+        lengths = np.array([len(row) for row in ids])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        padded, second = np.full(mask.shape, pad_id), np.zeros(mask.shape, dtype=np.int64)
+        padded[mask] = np.concatenate(ids)
+        if segments is not None:
+            second[mask] = np.concatenate(segments)
+        return cls(
+            ids=torch.from_numpy(padded),
+            mask=torch.from_numpy(mask),
+            segments=torch.from_numpy(second),
+            lengths=tuple(lengths.tolist()),
+            real=torch.from_numpy(np.flatnonzero(mask)),
+            ends=torch.from_numpy(np.arange(len(ids)) * mask.shape[1] + lengths - 1),
+        )
+
+    def positions(self, columns: Iterable[Sequence[int]]) -> Tensor:
+        """The positions of some columns of each row, in the order given."""
+        time = self.ids.shape[1]
+        flat = [np.asarray(each, dtype=np.int64) + row * time for row, each in enumerate(columns)]
+        return torch.from_numpy(np.concatenate(flat))
+
+    def last(self, hidden: Tensor) -> Tensor:
+        """(batch, time, hidden) -> (batch, hidden), at each row's last real token."""
+        return hidden.flatten(0, 1).index_select(0, self.ends)
+
+    def mean(self, hidden: Tensor) -> Tensor:
+        """(batch, time, hidden) -> (batch, hidden), averaged over real tokens."""
+        return (hidden * self.mask[..., None]).sum(1) / self.mask.sum(1, keepdim=True)
+
+    def to(self, device: torch.device) -> "Tokens":
+        return self._make(
+            field.to(device, non_blocking=True) if isinstance(field, Tensor) else field
+            for field in self
+        )

@@ -1,0 +1,147 @@
+"""The training, validation and test rows of a run."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from plait.config.schema import SPLITS, DataConfig
+from plait.console import say
+from plait.contract.rows import Target
+from plait.data.cache import digest
+from plait.data.holdout import MOST_ROWS, hold_out
+from plait.data.split import Split, load_split, pieces
+from plait.errors import PlaitError, listing, require
+from plait.reading.entries import Entry, MissingLabel
+from plait.reading.shards import Shard, file_shard, file_shards
+from plait.reading.table import Reading, is_number
+
+SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
+HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
+
+
+@dataclasses.dataclass
+class Corpus:
+    splits: dict[str, Split]  # when streaming, `train` is only the start of some shards
+    whole_train: Split  # before any hold-out
+    reading: Reading
+    stream: Sequence[Shard] = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        names = self.whole_train.about["labels"]
+        numeric = all(is_number(name) and "," not in name for name in names)
+        return tuple(sorted(names, key=lambda name: (float(name) if numeric else 0, name)))
+
+    def fingerprints(self) -> dict[str, str]:
+        found = {name: split.fingerprint for name, split in self.splits.items()}
+        if self.stream:
+            found["train"] = digest([shard.identity() for shard in self.stream])
+        return found
+
+
+def uses_sample(data: DataConfig) -> bool:
+    return data.hub is None and all(getattr(data, name) is None for name in SPLITS)
+
+
+def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Shard]]:
+    """The shards of each split that there is. A missing file is refused here, and quickly."""
+    if uses_sample(data):
+        return {
+            name: [file_shard(SAMPLE_FOLDER / f"{name}.tsv")._replace(name="the embedded sample")]
+            for name in SPLITS
+        }
+    named = {name: getattr(data, name) for name in SPLITS if getattr(data, name) is not None}
+    if data.hub is None:
+        return {name: file_shards(f"data.{name}", value) for name, value in named.items()}
+    from plait.reading.hub import Hub
+
+    hub = Hub(data)
+    taken = str(list(named.values()))  # a split that the user has given a role gets no other
+    usual = {name: name for name in SPLITS if name in hub.splits and name not in taken}
+    named = {only: named[only]} if only else {"train": "train"} | usual | named
+    return {name: hub.shards(f"data.{name}", value) for name, value in named.items()}
+
+
+def load_corpus(
+    data: DataConfig, reading: Reading, seed: int, must_hold_out: bool = True
+) -> Corpus:
+    shards = find_shards(data)
+    require("train" in shards, "Name the training data too, with data.train=FILE.")
+    stream = shards["train"] if data.streaming else []
+    splits = {}
+    for name in SPLITS:
+        if name not in shards:
+            continue
+        parts = _head(name, shards[name], data) if data.streaming else shards[name]
+        # Benchmarks publish their test texts without labels, or with -1 for each.
+        optional = name == "test" and data.hub is not None
+        if optional and not _has_labels(parts, reading):
+            say(f"The test split of {data.hub} has no labels, so it will not be scored.")
+        else:
+            splits[name] = load_split(parts, reading)
+    corpus = Corpus(splits, splits["train"], reading, stream)
+    for split in splits.values():
+        require_compatible(split, corpus.labels, "text_pair" in corpus.whole_train.columns, reading)
+    if "validation" not in splits:
+        held = hold_out(splits["train"], data.holdout, seed, reading.target)
+        require(
+            held or not must_hold_out,
+            f"{splits['train'].name} has too few different rows to hold some out for validation. "
+            "Add rows, or name a file with data.validation.",
+        )
+        corpus.splits = held | {name: splits[name] for name in splits if name not in held}
+    return corpus
+
+
+def require_compatible(split: Split, labels: Sequence[str], pairs: bool, reading: Reading) -> None:
+    """Refuse rows that a model trained with these labels, on pairs or not, cannot be scored on."""
+    if reading.target is Target.NONE or not reading.needs_label:
+        return
+    known = set(labels)
+    for label, where in split.about["labels"].items():
+        if label not in known:
+            raise PlaitError(
+                f"{where}: the label {label!r} does not occur in training, whose labels are "
+                f"{listing(labels)}. Correct it, or train with rows that have it."
+            )
+    require(
+        ("text_pair" in split.columns) == pairs,
+        f"{split.name} holds {'single texts' if pairs else 'pairs'}, and the training data does "
+        "not. Choose the columns with data.text and data.text_pair.",
+    )
+
+
+def _has_labels(shards: Sequence[Shard], reading: Reading) -> bool:
+    if reading.target is Target.NONE:
+        return True
+    try:
+        rows = [entry.row for entry in itertools.islice(shards[0].read(reading), 1)]
+    except MissingLabel:
+        return False
+    everything = (entry.row for shard in shards for entry in shard.read(reading))
+    return not rows or any(row.label not in ("-1", "-1.0") for row in everything)
+
+
+def _head(name: str, shards: Sequence[Shard], data: DataConfig) -> Sequence[Shard]:
+    """A bounded stand-in for a split that is too large to read whole."""
+    if name != "train" and data.hub is None:
+        return shards
+    places = np.unique(np.linspace(0, len(shards) - 1, HEAD_SHARDS).astype(int))
+    rows = (HEAD_ROWS if name == "train" else MOST_ROWS) // len(places)
+    limits = (rows, HEAD_CHARACTERS // len(places))
+    return [
+        Shard(f"the start of {shard.name}", partial(_start, shard, *limits), shard.identity)
+        for shard in (shards[place] for place in places)
+    ]
+
+
+def _start(shard: Shard, rows: int, characters: int, reading: Reading) -> Iterator[Entry]:
+    for entry in itertools.islice(pieces(shard.read(reading), reading.target), rows):
+        yield entry._replace(continues=False)
+        characters -= len(entry.row.text)
+        if characters <= 0:
+            return

@@ -1,0 +1,45 @@
+"""What was read, in a few lines: the same for `plait data` and for training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from plait.data.corpus import Corpus
+from plait.data.split import Split
+from plait.errors import listing
+
+
+def summarise(corpus: Corpus) -> Iterator[str]:
+    train = corpus.splits["train"]
+    for name, split in corpus.splits.items():
+        index = split.index
+        sizes = np.bincount(index["source"] - index["source"][0], weights=index["size"])
+        sizes = sizes[np.unique(index["source"] - index["source"][0])]
+        yield f"{name}: {split.rows:,} rows, {split.name}"
+        if split.keep is None or name == "train":
+            yield from _layouts(split)
+        yield (
+            f"  characters in a row: shortest {sizes.min():,.0f}, median {np.median(sizes):,.0f}, "
+            f"longest {sizes.max():,.0f}"
+        )
+        if labels := list(split.about["labels"]):
+            yield f"  labels: {_label_counts(split, labels)}"
+        if name != "train":
+            shared = np.isin(index["key"], train.index["key"]).sum()
+            if shared or split.keep is None:
+                yield f"  {shared:,} of these texts also stand in training"
+
+
+def _layouts(split: Split) -> Iterator[str]:
+    for columns, header in split.about["layouts"]:
+        roles = ", ".join(f"{role} = {name}" for role, name in columns.items())
+        note = {True: "; the first row is a header", False: "; no header", None: ""}[header]
+        yield f"  columns: {roles}{note}"
+
+
+def _label_counts(split: Split, labels: list[str]) -> str:
+    numbers = split.index["label"]
+    if numbers.max() < 0:  # tags belong to words, not to rows
+        return listing(sorted(labels))
+    counts = np.bincount(numbers[numbers >= 0], minlength=len(labels))
+    return listing(f"{labels[n]} ({counts[n]:,})" for n in np.argsort(-counts, kind="stable"))

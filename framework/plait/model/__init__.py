@@ -1,0 +1,1 @@
+"""An encoder with its head: building, saving, loading and using it."""

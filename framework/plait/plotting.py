@@ -1,0 +1,54 @@
+"""Figures in which users' text stays text, and Chinese is legible if a font for it is installed."""
+
+import functools
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager, ft2font
+from matplotlib.figure import Figure
+
+from plait.console import printable
+from plait.files import replacing
+
+
+@functools.cache
+def _chinese_font() -> list[str]:
+    """Looks at the system's files, since matplotlib's own list misses newly installed fonts."""
+    for path in sorted(
+        font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
+    ):
+        with suppress(RuntimeError, OSError):  # a font that FreeType cannot open
+            font = ft2font.FT2Font(path)
+            if all(font.get_char_index(ord(character)) for character in "这评论"):
+                font_manager.fontManager.addfont(path)
+                return [font.family_name]
+    return []
+
+
+def short(text: str, most: int = 24) -> str:
+    """`text` on one line, cut to fit a label."""
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[Figure]:
+    """A figure that is saved on leaving. `text` is whatever of the user's it will show."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    style = {
+        "text.parse_math": False,
+        "text.usetex": False,
+        "font.family": ["DejaVu Sans", *([] if text.isascii() else _chinese_font())],
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type,unused-ignore]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawing = Figure((width, height), dpi=110, layout="constrained")
+        yield drawing
+        with replacing(path) as file:
+            drawing.savefig(file, format="png")

@@ -1,0 +1,1 @@
+"""From files and hub data sets to rows: exactly what the user meant, or a refusal."""

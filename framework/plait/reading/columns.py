@@ -1,0 +1,133 @@
+"""Which columns hold the text, its pair and the label. Two possible readings are refused."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from plait.contract.rows import Target
+from plait.errors import PlaitError, listing, require
+from plait.reading.json_records import as_text
+from plait.reading.table import (
+    LABEL_NAMES,
+    PAIR_NAMES,
+    TEXT_NAMES,
+    Reading,
+    Record,
+    Table,
+    is_number,
+    simplify,
+)
+
+
+def choose_columns(
+    source: str, table: Table, sample: Sequence[Record], reading: Reading
+) -> dict[str, int]:
+    """The position of `text`, and of `text_pair` and `label` where they apply."""
+    names = [simplify(name) for name in table.names]
+    values = [
+        [as_text(record.cells[column]) for record in sample if column < len(record.cells)]
+        for column in range(len(names))
+    ]
+    labelled = reading.target is not Target.NONE
+    # CoNLL's reader has already used the positions.
+    chosen = {} if table.unit == "sentence at line" else reading.chosen()
+    if not labelled or not reading.needs_label:
+        chosen = {role: name for role, name in chosen.items() if role != "label" or labelled}
+    found = {role: _find(source, table, role, name) for role, name in chosen.items()}
+    require(
+        len(set(found.values())) == len(found),
+        f"{source}: {' and '.join(f'data.{role}' for role in found)} name the same column.",
+    )
+    remembered = {role: simplify(name) for role, name in reading.remembered.items()}
+    if "text" not in found and all(names.count(name) == 1 for name in remembered.values()):
+        found = {role: names.index(name) for role, name in remembered.items()} | found
+
+    def free(wanted: Sequence[str]) -> list[int]:
+        return [n for n, name in enumerate(names) if name in wanted and n not in found.values()]
+
+    def settle(role: str, candidates: list[int]) -> None:
+        if len(candidates) > 1:
+            raise _ambiguous(source, table, role, candidates)
+        found.update({role: candidate for candidate in candidates})
+
+    if "text" not in found:
+        pairs = [pair for pair in PAIR_NAMES if all(len(free([name])) == 1 for name in pair)]
+        if len(pairs) == 1:
+            found["text"], found["text_pair"] = map(names.index, pairs[0])
+        else:
+            firsts = [first for first, _ in PAIR_NAMES]
+            settle("text", free(["text"]) or free(TEXT_NAMES) or free(firsts))
+    if "label" not in found and (labelled or "text" not in found):
+        known = free(["label"]) or free(LABEL_NAMES.get(reading.target, LABEL_NAMES[Target.LABEL]))
+        if len(known) == 1 or (labelled and reading.needs_label):
+            settle("label", known)
+
+    rest = [n for n in free(names) if not _is_index(names[n], values[n]) or len(names) == 1]
+    if "text" not in found:
+        prose = [n for n in rest if len(rest) == 1 or not all(map(is_number, values[n]))]
+        lengths = {n: fmean(map(len, values[n] or [""])) for n in prose}
+        longest = max(prose, key=lengths.__getitem__, default=None)
+        others = [n for n in prose if n != longest]
+        # Beside a text, a column of short or repeating values can only be a label.
+        if longest is not None and all(
+            _is_label(values[n]) or (len(rest) == 2 and 2 * lengths[n] <= lengths[longest])
+            for n in others
+        ):
+            prose = [longest]
+        require(prose, f"{source}: no column holds text ({listing(table.names)}). Set data.text.")
+        settle("text", prose)
+    if labelled and reading.needs_label and "label" not in found:
+        rest = [n for n in rest if n != found["text"]]
+        require(
+            rest,
+            f"{source}: no column holds a label (found: {listing(table.names)}). This task needs "
+            "one beside each text: add a column called label, or choose with data.label.",
+        )
+        settle("label", rest)
+    if not labelled:
+        found.pop("label", None)
+    if table.header is False and reading.data.header is None and reading.target is Target.LABEL:
+        _refuse_likely_header(source, sample, values[found["label"]] if "label" in found else [])
+    return found
+
+
+def _find(source: str, table: Table, role: str, name: str) -> int:
+    exact = [n for n, each in enumerate(table.names) if each == name]
+    matches = exact or [n for n, each in enumerate(table.names) if simplify(each) == simplify(name)]
+    if len(matches) > 1:
+        raise _ambiguous(source, table, role, matches)
+    if not matches and name.isdecimal() and int(name) < len(table.names):
+        return int(name)
+    require(
+        matches,
+        f"{source}: data.{role}={name} names no column. The columns are {listing(table.names, 40)}.",
+    )
+    return matches[0]
+
+
+def _ambiguous(source: str, table: Table, role: str, candidates: list[int]) -> PlaitError:
+    return PlaitError(
+        f"{source}: the {role} could be column {' or '.join(table.names[n] for n in candidates)}. "
+        f"The columns are {listing(table.names, 40)}. Choose by name, or by position from 0, with "
+        "data.text, data.text_pair and data.label."
+    )
+
+
+def _is_index(name: str, values: list[str]) -> bool:
+    """An identifier, a row number or an empty column."""
+    named = re.fullmatch(r"|\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号", name) is not None
+    return named or not any(value.strip() for value in values)
+
+
+def _is_label(values: list[str]) -> bool:
+    return len(set(values)) <= len(values) / 2 and max(map(len, values), default=0) <= 40
+
+
+def _refuse_likely_header(source: str, sample: Sequence[Record], labels: list[str]) -> None:
+    counts = Counter(labels)
+    if len(labels) >= 20 and [label for label in counts if counts[label] < 3] == labels[:1]:
+        raise PlaitError(
+            f"{source}, line {sample[0].line}: {labels[0]!r} could be a column's name or a rare "
+            "label. Say whether this line is a header with data.header=true or data.header=false."
+        )

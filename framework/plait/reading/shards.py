@@ -1,0 +1,90 @@
+"""A split as the user names it, resolved to shards that can be read and told apart."""
+
+import glob
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plait.errors import PlaitError, listing, require, suggest
+from plait.reading.decoding import kind_of
+from plait.reading.entries import Entry, entries_of
+from plait.reading.formats import READERS, read_table
+from plait.reading.table import Reading
+
+
+class Shard(NamedTuple):
+    name: str
+    read: Callable[[Reading], Iterator[Entry]]
+    identity: Callable[[], str]  # changes whenever the content does
+
+
+def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
+    return entries_of(str(path), read_table(path, reading), reading)
+
+
+def content_hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return kind_of(path) + hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise PlaitError(f"{path} could not be read: {error.strerror}.") from None
+
+
+def file_shard(path: Path) -> Shard:
+    return Shard(str(path), partial(read_file, path), partial(content_hash, path))
+
+
+def file_shards(key: str, named: Any) -> list[Shard]:
+    """The files behind a path, folder, glob or list of them, each once."""
+    patterns = named if isinstance(named, list) else [named]
+    require(patterns and all(patterns), f"{key} is empty. Name a file, a folder or a glob.")
+    paths = [path for pattern in patterns for path in _expand(key, str(pattern))]
+    return [file_shard(path) for path in {path.resolve(): path for path in paths}.values()]
+
+
+def absolute(named: Any) -> Any:
+    """The same files, named so that they are found from any folder."""
+    if isinstance(named, list):
+        return [absolute(each) for each in named]
+    path = Path(str(named)).expanduser()
+    return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
+
+
+def _expand(key: str, pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser()
+    if path.is_file():
+        return [path]
+    require(not path.exists() or path.is_dir(), f"{key}={pattern} is not a regular file.")
+    if path.is_dir():
+        return _folder(key, path)
+    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if files := [match for match in matches if match.is_file()]:
+        return files
+    siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
+    hint = suggest(path.name, siblings) if siblings else f"There is no folder {path.parent}."
+    raise PlaitError(f"{key}={pattern} matches no file. {hint}")
+
+
+def _folder(key: str, folder: Path) -> list[Path]:
+    def is_data(path: Path) -> bool:
+        hidden = any(part.startswith((".", "~$", "__")) for part in path.relative_to(folder).parts)
+        about = re.match(r"(readme|licen[cs]e|notice|copying)(\.|$)", path.name.lower())
+        return path.is_file() and not hidden and not about
+
+    everything = sorted(filter(is_data, folder.rglob("*")))
+    files = [path for path in everything if kind_of(path) in (*READERS, ".md", ".text", "")]
+    require(files, f"{key}={folder} holds no file of a kind that Plait reads: {listing(READERS)}.")
+
+    def named(pattern: str) -> list[str]:
+        return [path.name for path in files if re.match(rf"({pattern})[-_.\d]", path.name.lower())]
+
+    held_out = named("dev|val|valid|validation|test")
+    require(
+        not (held_out and named("train")),
+        f"{key}={folder} holds training files and also {listing(held_out)}, and all would be read "
+        "as one split. Name the files with data.train, data.validation and data.test.",
+    )
+    return files

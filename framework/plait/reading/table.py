@@ -1,0 +1,154 @@
+"""What every format is read into, and the rules for finding a table's header."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from plait.config.schema import DataConfig
+from plait.contract.rows import Target
+from plait.errors import PlaitError, require
+
+SAMPLE_ROWS = 200  # rows looked at to find the header and the columns
+
+TEXT_NAMES = (
+    *("text", "texts", "sentence", "review", "comment", "content", "tweet", "message"),
+    *("document", "tokens", "words", "文本", "内容", "评论", "句子", "正文"),
+)
+PAIR_NAMES = (
+    *(("text", "textpair"), ("texta", "textb"), ("text1", "text2"), ("1string", "2string")),
+    *(("sentence1", "sentence2"), ("sentencea", "sentenceb"), ("question1", "question2")),
+    *(("premise", "hypothesis"), ("question", "sentence"), ("句子1", "句子2")),
+)
+_ANY_LABEL = ("label", "labels", "target", "标签")
+LABEL_NAMES = {
+    Target.LABEL: (
+        *_ANY_LABEL,
+        *("class", "category", "sentiment", "quality", "goldlabel", "isduplicate"),
+        *("类别", "分类", "情感"),
+    ),
+    Target.NUMBER: (*_ANY_LABEL, "score", "rating", "similarity", "value", "分数", "评分"),
+    Target.TAGS: (*_ANY_LABEL, "tags", "nertags", "ner"),
+}
+KNOWN_NAMES = {*TEXT_NAMES, *itertools.chain(*PAIR_NAMES, *LABEL_NAMES.values())}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Everything that decides which rows a file gives."""
+
+    data: DataConfig
+    target: Target
+    needs_label: bool = True  # if not, a label is read only where a column is named as one
+    remembered: dict[str, str] = field(default_factory=dict)  # the columns a model trained on
+
+    def chosen(self) -> dict[str, str]:
+        named = {role: getattr(self.data, role) for role in ("text", "text_pair", "label")}
+        return {role: name for role, name in named.items() if name is not None}
+
+    def recognised(self, cells: Iterable[Any]) -> int:
+        """How many of these cells name a known or chosen column."""
+        wanted = [*self.chosen().values(), *self.remembered.values()]
+        names = KNOWN_NAMES | {simplify(name) for name in wanted if not name.isdecimal()}
+        return len({simplify(cell) for cell in cells if len(cell) < 100} & names)
+
+
+class Record(NamedTuple):
+    line: int
+    cells: Sequence[Any]  # strings, lists of them, or None where there is no value
+    follows: bool = False
+    continues: bool = False  # the next record is more of the same line
+
+
+@dataclass
+class Table:
+    names: list[str]
+    records: Iterator[Record]
+    header: bool | None = None  # None for formats that name their own fields
+    decimal_comma: bool = False
+    unit: str = "line"
+
+
+def simplify(name: str) -> str:
+    """A column name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+
+
+def is_number(cell: Any) -> bool:
+    pattern = r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*"
+    return isinstance(cell, str) and re.fullmatch(pattern, cell, re.ASCII) is not None
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def width_of(cells: Sequence[str]) -> int:
+    """The number of cells, not counting empty ones at the end."""
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+    """The first records, and all of them."""
+    sample = list(itertools.islice(records, SAMPLE_ROWS))
+    return sample, itertools.chain(sample, records)
+
+
+def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int | None:
+    """Which of a table's first rows, none of them empty, is its header."""
+    if reading.data.header is False or not rows:
+        return None
+    usual = Counter(map(filled, rows)).most_common(1)[0][0]
+    titles = 0  # leading rows with a single cell, above a table of several columns
+    while titles < min(10, len(rows) - 1) and filled(rows[titles]) == 1 < usual:
+        titles += 1
+    known = [reading.recognised(row) for row in rows[:10]]
+    best = known.index(max(known))
+    if known[best] > 1:
+        return best
+    if reading.recognised(rows[titles]) or reading.data.header:
+        return titles
+    if known[0] or (usual == 1 and best < 3 and simplify(rows[best][0]) == "text"):
+        return 0 if known[0] else best
+    for column, top in enumerate(rows[titles]):
+        below = [row[column] for row in rows[titles + 1 :] if column < len(row) and row[column]]
+        if top.strip() and not is_number(top) and below and all(map(is_number, below)):
+            return titles
+    return None
+
+
+def table_from_grid(
+    source: str, grid: Iterator[Record], reading: Reading, separator: str = ""
+) -> Table:
+    """A table from rows of strings, without its title, header and empty rows."""
+    sample, records = peek(record for record in grid if filled(record.cells))
+    rows = [record.cells for record in sample]
+    require(rows, f"{source} is empty. Name a file that holds text.")
+    header = find_header(rows, reading)
+    if header is None:
+        width = Counter(map(width_of, rows)).most_common(1)[0][0]
+        names = [str(number) for number in range(width)]
+    else:
+        names = [name.strip() for name in rows[header][: width_of(rows[header])]]
+        records = itertools.islice(records, header + 1, None)
+
+    def checked() -> Iterator[Record]:
+        for record in records:
+            cells = record.cells
+            if len(cells) > len(names) and width_of(cells) > len(names):
+                fix = {
+                    "": "Give every column a name.",
+                    ",": "Put quotes around text that contains a comma.",
+                }.get(separator, f"Put quotes around text that contains {separator!r}.")
+                standard = "most rows have" if header is None else "the header has"
+                raise PlaitError(
+                    f"{source}, line {record.line}: {width_of(cells)} fields where {standard} "
+                    f"{len(names)}. {fix}"
+                )
+            # Joining files leaves their headers in the middle.
+            if header is None or len(names) == 1 or cells != rows[header]:
+                yield record
+
+    return Table(names, checked(), header is not None, decimal_comma=separator == ";")

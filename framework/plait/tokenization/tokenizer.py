@@ -1,0 +1,117 @@
+"""A `tokenizers` tokenizer together with the roles of its special tokens."""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from plait.contract.rows import Example, Row
+from plait.errors import require
+
+_WIDE = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0002ffff"
+_SPACE_IN_CHINESE = re.compile(rf"(?<=[{_WIDE}]) (?=[{_WIDE}“”‘’…])|(?<=[“”‘’…]) (?=[{_WIDE}])")
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    pad: str = "[PAD]"
+    unknown: str = "[UNK]"
+    start: str = "[CLS]"
+    end: str = "[SEP]"
+    mask: str = "[MASK]"
+
+
+class Tokenizer:
+    """Treats all text as ordinary: a literal `[SEP]` in a corpus is not the special token."""
+
+    def __init__(self, definition: str, special: SpecialTokens = SpecialTokens()) -> None:  # noqa: B008
+        self.definition = definition  # the text of tokenizer.json
+        self.special = special
+        self.backend = self._load()
+        self.backend.encode_special_tokens = True
+        self.vocab_size: int = max(self.backend.get_vocab().values()) + 1
+        ids = {role: self.backend.token_to_id(token) for role, token in asdict(special).items()}
+        missing = [getattr(special, role) for role, found in ids.items() if found is None]
+        require(not missing, f"The tokenizer lacks {', '.join(missing)}, which Plait needs.")
+        self.pad_id: int = ids["pad"]
+        self.unknown_id: int = ids["unknown"]
+        self.start_id: int = ids["start"]
+        self.end_id: int = ids["end"]
+        self.mask_id: int = ids["mask"]
+        added = self.backend.get_added_tokens_decoder()
+        self.is_special: NDArray[np.bool_] = np.zeros(self.vocab_size, dtype=bool)
+        self.is_special[[*ids.values(), *(key for key in added if added[key].special)]] = True
+
+    def _load(self) -> Any:
+        backend = tokenizers.Tokenizer.from_str(self.definition)
+        # A published file may ask for both, which would silently cut long texts.
+        backend.no_truncation()
+        backend.no_padding()
+        return backend
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling the backend would reset `encode_special_tokens`.
+        return Tokenizer, (self.definition, self.special)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the vocabulary. It is stored in saved weights, so it must never change."""
+        pieces = sorted(self.backend.get_vocab().items())
+        return hashlib.sha256(json.dumps(pieces).encode()).hexdigest()
+
+    @functools.cached_property
+    def _prompt_backend(self) -> Any:
+        return self._load()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, with no special tokens around them."""
+        encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [each.ids for each in encodings]
+
+    def encode_with_offsets(
+        self, texts: Sequence[str]
+    ) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """The ids of each text, and the span of characters behind each id."""
+        encodings = self.backend.encode_batch(list(texts), add_special_tokens=False)
+        return [(each.ids, each.offsets) for each in encodings]
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """Like `encode`, but a literal `[MASK]` is the special token."""
+        return list(self._prompt_backend.encode(text, add_special_tokens=False).ids)
+
+    def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> Example:
+        """`[CLS] first [SEP] second [SEP]`, as `ids` and `segments`."""
+        head = [self.start_id, *first, self.end_id]
+        tail = [] if second is None else [*second, self.end_id]
+        return {"ids": head + tail, "segments": [0] * len(head) + [1] * len(tail)}
+
+    def encode_rows(self, rows: Sequence[Row], max_length: int) -> list[Example]:
+        """One framed example for each row. The longer text of a pair is cut first."""
+        # No token is this long, so the rest of a huge cell need not be tokenized to be dropped.
+        reach = max_length * 200
+        encoded = iter(self.encode([text[:reach] for row in rows for text in row.texts]))
+        examples = []
+        for row in rows:
+            parts = [next(encoded) for _ in row.texts]
+            room = max_length - 1 - len(parts)
+            truncated = sum(map(len, parts)) > room or max(map(len, row.texts)) > reach
+            shorter, *longer = sorted(parts, key=len)
+            del shorter[room // len(parts) :]
+            for part in longer:
+                del part[room - len(shorter) :]
+            examples.append({**self.frame(*parts), "truncated": truncated})
+        return examples
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self.backend.decode(list(ids), skip_special_tokens=False)
+        keeps_spaces = isinstance(
+            self.backend.decoder, tokenizers.decoders.ByteLevel | tokenizers.decoders.Fuse
+        )
+        return text if keeps_spaces else _SPACE_IN_CHINESE.sub("", text)

@@ -1,0 +1,148 @@
+"""From a config to a model and the examples that it will train on."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from plait.config.schema import Config, TokenizerConfig
+from plait.console import say
+from plait.data.cache import cached
+from plait.data.corpus import Corpus, load_corpus, uses_sample
+from plait.data.examples import Examples, prepare_examples
+from plait.data.summary import summarise
+from plait.errors import require
+from plait.files import write_text
+from plait.model.folder import find_model, open_model
+from plait.model.model import Blueprint, Model, choose_direction
+from plait.model.transfer import overridden, transfer
+from plait.model.weights import load_strictly
+from plait.reading.table import Reading
+from plait.registry import PRETRAINED, encoders, tasks
+from plait.tokenization.learning import learn_tokenizer
+from plait.tokenization.loading import load_tokenizer
+from plait.tokenization.tokenizer import Tokenizer
+from plait.training.defaults import MAX_LENGTH, SAMPLE_VOCABULARY
+
+
+@dataclasses.dataclass
+class Prepared:
+    model: Model
+    corpus: Corpus
+    examples: dict[str, Examples]
+
+
+def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
+    pretrained = config.encoder["name"] == PRETRAINED and checkpoint is None
+    source = open_model(config.encoder["path"]) if pretrained else None
+    blueprint = _inherited(config, source) if source else None  # may refuse, so it comes first
+
+    reading = Reading(config.data, tasks[config.task["name"]].target)
+    corpus = load_corpus(config.data, reading, config.seed)
+    for line in summarise(corpus):
+        say(line)
+    if checkpoint:
+        blueprint = _restored(config, checkpoint, corpus)
+    blueprint = blueprint or _new(config, corpus)
+    blueprint.labels, blueprint.columns = corpus.labels, corpus.whole_train.columns
+    config.data.max_length = blueprint.max_length
+
+    torch.manual_seed(config.seed)
+    model = Model(blueprint)
+    blueprint.untrained = (
+        blueprint.untrained if checkpoint else tuple(dict(model.named_parameters()))
+    )
+    examples = {name: prepare_examples(split, model.task) for name, split in corpus.splits.items()}
+    say(f"tokenizer: {blueprint.tokenizer.vocab_size:,} pieces")
+    for name, prepared in examples.items():
+        say(f"  {name}: {prepared.describe()}")
+    kept_head = False
+    if source:
+        kept_head, loaded = transfer(source, model)
+        say(f"Loaded from {config.encoder['path']}: {loaded}.")
+    model.task.initialise(model.head, examples["train"].sample(), not kept_head)
+    if checkpoint:
+        load_strictly(model, checkpoint["weights"], "the checkpoint")
+    return Prepared(model, corpus, examples)
+
+
+def _new(config: Config, corpus: Corpus) -> Blueprint:
+    tokenizer = _named_tokenizer(config.tokenizer) or _learned_tokenizer(config, corpus)
+    direction = choose_direction(encoders[config.encoder["name"]], tasks[config.task["name"]])
+    length = config.data.max_length or MAX_LENGTH
+    return Blueprint(
+        config.encoder, config.task, direction, tokenizer, tokenizer.vocab_size, length
+    )
+
+
+def _inherited(config: Config, source: Model) -> Blueprint:
+    saved, path, chosen = source.blueprint, config.encoder["path"], config.tokenizer
+    named = _named_tokenizer(chosen)
+    require(
+        named.fingerprint == saved.tokenizer.fingerprint if named else chosen == TokenizerConfig(),
+        f"The weights of {path} work only with the tokenizer that they were trained with, which "
+        "is loaded with them. Leave out tokenizer= and tokenizer.*.",
+    )
+    task = tasks[config.task["name"]]
+    require(
+        saved.direction in task.directions,
+        f"task={task.name} needs a {' or '.join(task.directions)} encoder, and {path} was "
+        f"trained as a {saved.direction} one. Choose another task, or train from scratch.",
+    )
+    blueprint = dataclasses.replace(
+        saved,
+        encoder=overridden(source, config.encoder),
+        task=config.task,
+        max_length=config.data.max_length or min(MAX_LENGTH, saved.max_length),
+    )
+    plugin, options = encoders.configure(blueprint.encoder)
+    plugin.validate(options, blueprint.encoder_spec)
+    return blueprint
+
+
+def _restored(config: Config, checkpoint: dict[str, Any], corpus: Corpus) -> Blueprint:
+    before, now = checkpoint["data"], corpus.fingerprints()
+    for name in before | now:
+        require(
+            before.get(name) == now.get(name),
+            f"The rows of data.{name} ({getattr(config.data, name) or 'not named'}) have changed "
+            "since this run began. Restore them, or start a new run.",
+        )
+    described = json.loads(checkpoint["model"])
+    blueprint = Blueprint.restore(described, checkpoint["tokenizer"], "the checkpoint")
+    free = {key: config.encoder.get(key) for key in ("gradient_checkpointing", "attention")}
+    blueprint.encoder |= {key: value for key, value in free.items() if value is not None}
+    return blueprint
+
+
+def _named_tokenizer(config: TokenizerConfig) -> Tokenizer | None:
+    if config.path is None:
+        return None
+    require(
+        config.vocab_size is None and config.lowercase is None,
+        "tokenizer.path loads a finished tokenizer. Leave out tokenizer.vocab_size and .lowercase.",
+    )
+    path = Path(config.path)
+    holds_one = any((path / name).is_file() for name in ("tokenizer.json", "vocab.txt"))
+    found = path if path.is_file() or holds_one else find_model(config.path, weights=False)
+    return load_tokenizer(found, extend=True)
+
+
+def _learned_tokenizer(config: Config, corpus: Corpus) -> Tokenizer:
+    options, train = config.tokenizer, corpus.splits["train"]
+    if uses_sample(config.data) and options.name != "word":
+        options.vocab_size = options.vocab_size or SAMPLE_VOCABULARY
+
+    def build(folder: Path) -> None:
+        texts = (text for row in train for text in row.texts)
+        write_text(
+            folder / "tokenizer.json", learn_tokenizer(options, texts, train.characters).definition
+        )
+
+    folder = cached("tokenizers", [train.fingerprint, dataclasses.asdict(options)], build)
+    tokenizer = Tokenizer((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    if tokenizer.vocab_size > (options.vocab_size or tokenizer.vocab_size):
+        say(f"The alphabet alone needs more than tokenizer.vocab_size={options.vocab_size}.")
+    return tokenizer

@@ -1,0 +1,124 @@
+"""Which config a command continues, and what may change on the way."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from plait.config.compose import GROUPS, Request, compose, differences
+from plait.config.overrides import split
+from plait.config.schema import SPLITS, Config
+from plait.errors import require
+from plait.reading.shards import absolute
+from plait.training.folder import RunFolder
+
+# These do not change what is learned. Data may move, since its content is checked instead.
+FREE_ON_RESUME = re.compile(
+    r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
+    r"|micro_batch_size|compile|run_dir|resume|data\.(workers|train|validation|test|hub)"
+    r"|encoder\.(gradient_checkpointing|attention)"
+)
+
+
+def resolve(request: Request) -> Config:
+    """The config to run: a new one, or with `resume=` a saved one with the overrides applied."""
+    if not request.sets("resume"):
+        return located(compose(request))
+    named = compose(Request([each for each in request.overrides if split(each)[0] == "resume"]))
+    if named.resume is None:
+        return resolve(request.without("resume"))
+    folder = RunFolder(named.resume)
+    require(
+        folder.config.is_file(),
+        f"resume={named.resume} is not a run folder: it has no config.yaml.",
+    )
+    saved = saved_config(folder)
+    # Naming a group again is harmless, as long as it selects what the run already has.
+    groups = [each for each in request.overrides if split(each)[0] in GROUPS]
+    for override in groups:
+        key = split(override)[0]
+        chosen, plain = compose(Request([override])), compose(Request())
+        changed = {
+            name: new for name, (_, new) in differences(plain, chosen).items() if new is not None
+        }
+        kept = {name: value for name, (value, _) in differences(saved, chosen).items()}
+        _refuse_changes(
+            folder,
+            {
+                name: (kept[name], changed.get(name))
+                for name in kept
+                if name in changed or name == f"{key}.name"
+            },
+        )
+    overrides = list(request.without(*GROUPS).overrides)
+    lengths = ["trainer.max_steps", "trainer.max_epochs"]
+    if any(map(request.sets, lengths)):  # a new length replaces the old, in whichever unit
+        overrides = [f"{key}=null" for key in lengths] + overrides
+    config = located(compose(Request(overrides, str(folder.path), "config")))
+    _refuse_changes(folder, differences(saved, config))
+    require(
+        not request.sets("run_dir")
+        or Path(config.run_dir or "").resolve() == folder.path.resolve(),
+        "resume continues a run in its own folder. Leave run_dir out, or copy the folder first.",
+    )
+    config.run_dir = str(folder.path)
+    return config
+
+
+def located(config: Config) -> Config:
+    """Make paths absolute, so that the saved config works from any folder."""
+    data = config.data
+    for name in SPLITS:
+        if getattr(data, name) and data.hub is None:
+            setattr(data, name, absolute(getattr(data, name)))
+
+    def if_local(name: str | None) -> Any:
+        return absolute(name) if name and Path(name).expanduser().exists() else name
+
+    data.hub, config.tokenizer.path = if_local(data.hub), if_local(config.tokenizer.path)
+    if "path" in config.encoder:
+        config.encoder["path"] = if_local(config.encoder["path"])
+    return config
+
+
+def saved_config(folder: RunFolder) -> Config:
+    return compose(Request([], str(folder.path), "config"))
+
+
+def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> None:
+    fixed = {key: pair for key, pair in changes.items() if not FREE_ON_RESUME.fullmatch(key)}
+    require(
+        not fixed,
+        f"A resumed run cannot change {_spelled(fixed.items())}. To train on with other settings, "
+        f"start a new run from it: encoder=pretrained encoder.path={folder.path}",
+    )
+
+
+def _spelled(changes: Iterable[tuple[str, tuple[Any, Any]]]) -> str:
+    return ", ".join(f"{key} (from {old} to {new})" for key, (old, new) in list(changes)[:5])
+
+
+def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
+    """Refuse a used `run_dir`, unless it holds an unfinished run of this very config.
+
+    Until the config is `settled`, keys that are still to be chosen are not compared.
+    """
+    if config.resume or folder.is_unused():
+        return
+    other = "Name another run_dir"
+    require(folder.config.is_file(), f"run_dir={folder.path} is not empty. {other}.")
+    require(
+        not folder.metrics.exists(),
+        f"run_dir={folder.path} holds a finished run. {other}, or lengthen that run with "
+        f"resume={folder.path} trainer.max_steps=N.",
+    )
+    changes = [
+        (key, pair)
+        for key, pair in differences(saved_config(folder), config).items()
+        if key not in ("run_dir", "resume") and (settled or pair[1] is not None)
+    ]
+    require(
+        not changes,
+        f"run_dir={folder.path} holds an unfinished run that differs in {_spelled(changes)}. "
+        f"{other}, or continue that run with resume={folder.path}.",
+    )

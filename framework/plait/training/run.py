@@ -1,0 +1,150 @@
+"""One run on one of its processes, from the config to the finished folder."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from plait.config.compose import to_yaml
+from plait.config.schema import Config
+from plait.console import logging_to, quiet_libraries, say
+from plait.data.steps import Divider
+from plait.errors import RunFailed, require, require_choice
+from plait.files import write_json, write_text
+from plait.model.folder import load_weights
+from plait.processes.world import World
+from plait.training.checkpoint import Restore, read_checkpoint
+from plait.training.datamodule import DataModule
+from plait.training.defaults import settle
+from plait.training.folder import RunFolder, holding
+from plait.training.keeper import Keeper
+from plait.training.module import Module
+from plait.training.preparation import Prepared, prepare
+from plait.training.probe import probe
+from plait.training.progress import Progress
+from plait.training.report import draw_pictures, print_report
+from plait.training.resuming import require_usable
+from plait.training.scoring import Scorer, score
+from plait.training.state import RunState
+from plait.training.trainer import build_extensions, build_trainer
+
+
+def run(config: Config, folder: RunFolder, world: World) -> None:
+    with ExitStack() as stack:
+        stack.enter_context(quiet_libraries())
+        if world.rank == 0:
+            stack.enter_context(holding(folder.path))
+        require_usable(folder, config, settled=False)
+        loggers = list(build_extensions("loggers", config.loggers, folder))
+        callbacks = list(build_extensions("callbacks", config.callbacks, folder))
+        checkpoint = read_checkpoint(folder.checkpoint)
+        state = RunState(**checkpoint["state"]) if checkpoint else RunState()
+        prepared = prepare(config, checkpoint)
+        data = DataModule(config, prepared, world, state)
+        data.steps = settle(
+            config, prepared.model, None if config.data.streaming else data.plan.steps_per_epoch
+        )
+        _ready(config, prepared, data)
+        require_usable(folder, config, settled=True)
+
+        module = Module(
+            config, prepared.model, world, state, data.steps, prepared.examples["validation"].rows
+        )
+        every = config.trainer.val_check_interval
+        every = every or (config.trainer.check_val_every_n_epoch or 1) * data.plan.steps_per_epoch
+        keeper = Keeper(module, folder, prepared.corpus.fingerprints(), every)
+        callbacks += [Restore(checkpoint)] if checkpoint else []
+        callbacks += [keeper, Progress(state, data.steps, config.trainer.enable_progress_bar)]
+        trainer = build_trainer(config, world, folder, loggers, callbacks)
+
+        world.gather(None)  # everyone has looked at the folder before anyone writes to it
+        if world.rank == 0:
+            config.run_dir, config.resume = str(folder.path), None
+            write_text(folder.config, to_yaml(config))
+            stack.enter_context(logging_to(folder.log))
+        try:
+            if not keeper.is_done():
+                if world.rank == 0:
+                    folder.metrics.unlink(missing_ok=True)
+                _announce(config, module, trainer, folder)
+                trainer.fit(module, datamodule=data)
+            with trainer.precision_plugin.forward_context():
+                metrics = _final_metrics(config, prepared, folder, world, state)
+            if world.rank == 0:
+                draw_pictures(folder, state, keeper.monitor, metrics)
+                write_json(folder.metrics, metrics)
+                print_report(folder, prepared, metrics)
+        except RunFailed as error:
+            say(str(error), show=False)
+            raise
+        world.gather(None)
+
+
+def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
+    """Try the model on a row or two, and settle which parameters train."""
+    model, first = prepared.model, data.validation[0]
+    require(
+        data.state.step <= data.steps,
+        f"This run has made {data.state.step:,} steps already, so it cannot end at {data.steps:,}.",
+    )
+    trial = Divider(model.task, False)(first._replace(examples=first.examples[:2]))
+    if config.optim.freeze_encoder:
+        model.encoder.requires_grad_(False)
+    probe(model, trial.batches[0])
+    frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
+    # A constant that is frozen at zero, like a bias that a formula lacks, waits for no training.
+    constant = {
+        name for name, each in model.named_parameters() if name in frozen and not each.any()
+    }
+    modules = {name.rpartition(".")[0] for name in frozen - constant}
+    untrained = model.blueprint.untrained
+    model.blueprint.untrained = tuple(
+        n for n in untrained if n in frozen and n.rpartition(".")[0] in modules
+    )
+    if config.monitor != model.task.objective:
+        scorer = Scorer(model.eval(), World(torch.device("cpu")))
+        scorer.update(trial)
+        numbers = [
+            name for name, value in scorer.metrics(0).items() if isinstance(value, float | None)
+        ]
+        require_choice("monitor", config.monitor, numbers)
+    model.train()
+    if config.compile:
+        model.encoder.compile_layers()
+
+
+def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFolder) -> None:
+    model, world, done = module.model, module.world, module.state.step
+    size = sum(each.numel() for each in model.parameters() if each.requires_grad)
+    say(
+        f"Training {model.encoder.name} ({size:,} parameters) on {model.task.name}: "
+        f"{module.steps:,} steps of {config.batch_size} rows, {config.optim.name} at "
+        f"{config.optim.lr:g}, {world.size} × {world.device.type}, {trainer.precision}."
+    )
+    say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
+
+
+def _final_metrics(
+    config: Config, prepared: Prepared, folder: RunFolder, world: World, state: RunState
+) -> dict[str, Any]:
+    model, examples = prepared.model, prepared.examples
+
+    def scored(name: str) -> dict[str, Any]:
+        return score(model, examples[name], world, config.batch_size, config.micro_batch_size)
+
+    last = state.last if config.trainer.limit_val_batches is None else scored("validation")
+    world.gather(None)  # model/ is written
+    best_step = load_weights(model.to(world.device).eval(), folder.model)
+    train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
+    if config.data.streaming:
+        train["rows"] = state.step * config.batch_size
+    metrics = {
+        "step": state.step,
+        "best_step": best_step,
+        "train": train
+        | {"loss": state.losses[-1][1], "tokens_per_second": state.tokens_per_second},
+        "validation": last if best_step == state.step else scored("validation"),
+        "validation_last": last,
+    }
+    return metrics | ({"test": scored("test")} if "test" in examples else {})

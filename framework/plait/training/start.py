@@ -1,0 +1,75 @@
+"""`plait.train`: check what can be checked quickly, then run here or on several processes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plait.config.compose import Request
+from plait.config.schema import Config
+from plait.console import quiet_libraries, start_transcript
+from plait.contract.encoder import EncoderSpec
+from plait.data.corpus import find_shards
+from plait.errors import require
+from plait.files import read_json
+from plait.model.model import choose_direction
+from plait.processes.children import run_ranks
+from plait.processes.world import device_numbers, join, started_by_launcher
+from plait.registry import PRETRAINED, encoders, tasks
+from plait.training.defaults import MAX_LENGTH
+from plait.training.folder import RunFolder, new_folder_for
+from plait.training.resuming import require_usable, resolve
+
+
+@dataclass(frozen=True)
+class Result:
+    run_dir: Path
+    metrics: dict[str, Any]  # the content of metrics.json
+
+
+def train(overrides: Sequence[str] = ()) -> Result:
+    """Train as `plait train` does with these arguments. A mistake raises `PlaitError`."""
+    require(not isinstance(overrides, str), 'Give train a list, such as ["task=lm", "seed=1"].')
+    return start(Request(list(overrides)))
+
+
+def start(request: Request) -> Result:
+    start_transcript()
+    config = resolve(request)
+    require(config.sweep.name == "grid", f"sweep={config.sweep.name} needs -m on the command line.")
+    check(config)
+    launched, devices = started_by_launcher(config.trainer), len(device_numbers(config.trainer))
+    if config.run_dir and not launched:
+        require_usable(RunFolder(config.run_dir), config, settled=False)
+    label = f"{config.encoder['name']}-{config.task['name']}"
+    if devices > 1 and not launched:
+        folder = RunFolder(config.run_dir or new_folder_for(config, label))
+        run_ranks(["train", *request.plus(f"run_dir={folder.path}").arguments()], devices)
+    else:
+        from plait.training.run import run  # Lightning takes seconds to import
+
+        with quiet_libraries(), join(config.trainer) as world:
+            named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
+            folder = RunFolder(world.gather(named)[0])
+            run(config, folder, world)
+    return Result(folder.path, read_json(folder.metrics))
+
+
+def check(config: Config) -> None:
+    """Refuse an impossible config or a missing file, before anything slow has happened."""
+    data, trainer = config.data, config.trainer
+    if config.encoder["name"] == PRETRAINED:
+        require(config.encoder["path"], "encoder=pretrained needs encoder.path=MODEL.")
+    else:
+        encoder, options = encoders.configure(config.encoder)
+        direction = choose_direction(encoder, tasks[config.task["name"]])
+        size = config.tokenizer.vocab_size or 1
+        encoder.validate(options, EncoderSpec(size, data.max_length or MAX_LENGTH, direction))
+    if data.hub is None:
+        require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
+    require(
+        not data.streaming or (trainer.max_steps and not trainer.max_epochs),
+        "A stream's length is not known, so data.streaming needs trainer.max_steps and no "
+        "trainer.max_epochs.",
+    )
+    device_numbers(trainer)

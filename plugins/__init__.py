@@ -1,0 +1,1 @@
+"""The built-in plugins. A file dropped anywhere in this folder is found too."""

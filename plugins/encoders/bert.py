@@ -1,0 +1,155 @@
+"""BERT (Devlin et al., 2019)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plait import (
+    Direction,
+    EncoderSpec,
+    KeyTable,
+    Tokens,
+    Transform,
+    dropout,
+    encoders,
+    linear,
+    require,
+)
+
+from ._conversion import TransformerConversion
+from ._transformer import Layer, Transformer, TransformerConfig
+
+_VOCABULARY: KeyTable = {
+    "transform.dense": "cls.predictions.transform.dense",
+    "transform.norm": "cls.predictions.transform.LayerNorm",
+    "bias": "cls.predictions.bias",
+    "next_sentence": "cls.seq_relationship",
+}
+
+
+class BertConversion(TransformerConversion):
+    model_type = prefix = "bert"
+    encoder_keys = {
+        "embedding": "embeddings.word_embeddings",
+        "position_embedding": "embeddings.position_embeddings",
+        "segment_embedding": "embeddings.token_type_embeddings",
+        "embedding_norm": "embeddings.LayerNorm",
+        "layers.{}.projection": tuple(
+            f"encoder.layer.{{}}.attention.self.{part}" for part in ("query", "key", "value")
+        ),
+        "layers.{}.attention_output": "encoder.layer.{}.attention.output.dense",
+        "layers.{}.attention_norm": "encoder.layer.{}.attention.output.LayerNorm",
+        "layers.{}.expand": "encoder.layer.{}.intermediate.dense",
+        "layers.{}.contract": "encoder.layer.{}.output.dense",
+        "layers.{}.output_norm": "encoder.layer.{}.output.LayerNorm",
+        "pooler": "pooler.dense",
+    }
+    heads = {
+        "mlm": ("BertForMaskedLM", _VOCABULARY),
+        "lm": ("BertLMHeadModel", _VOCABULARY),
+        "classification": ("BertForSequenceClassification", {"output": "classifier"}),
+        "regression": ("BertForSequenceClassification", {"output": "classifier"}),
+        "token_classification": ("BertForTokenClassification", {"output": "classifier"}),
+    }
+    optional = ("encoder.pooler.", "head.next_sentence.")
+    input_names = ("input_ids", "token_type_ids", "attention_mask")
+    fixed = {
+        "hidden_act": "gelu",
+        "position_embedding_type": "absolute",
+        "type_vocab_size": 2,
+        "add_cross_attention": False,
+        "tie_word_embeddings": True,
+    }
+
+    def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], Direction]:
+        options = self.read_sizes(theirs) | {
+            "dropout": theirs.get("hidden_dropout_prob", 0.1),
+            "attention_dropout": theirs.get("attention_probs_dropout_prob", 0.1),
+            "norm_eps": theirs.get("layer_norm_eps", 1e-12),
+        }
+        return options, Direction.CAUSAL if theirs.get("is_decoder") else Direction.BIDIRECTIONAL
+
+    def write_config(
+        self, config: Any, spec: EncoderSpec, task: str, labels: tuple[str, ...]
+    ) -> dict[str, Any]:
+        require(
+            task not in ("classification", "regression")
+            or (config.pooler == "dense" and not spec.causal),
+            "transformers' BERT pools with a dense layer over a bidirectional [CLS], and this "
+            f"model is {spec.direction} with encoder.pooler={config.pooler}. It cannot be exported.",
+        )
+        return self.write_common(config, spec, task, labels) | {
+            "intermediate_size": config.intermediate_size or 4 * config.hidden_size,
+            "hidden_dropout_prob": config.dropout,
+            "attention_probs_dropout_prob": config.attention_rate,
+            "layer_norm_eps": config.norm_eps,
+            "is_decoder": spec.causal,
+        }
+
+
+def _deviation(config: TransformerConfig) -> float:
+    """BERT's 0.02 at BERT-base's width. Narrower layers need more to pass a signal on."""
+    return float(0.02 * (768 / max(config.hidden_size, 64)) ** 0.5)
+
+
+class BertLayer(Layer):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        width, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
+        self.projection = linear(width, 3 * width, deviation=_deviation(config))
+        self.attention_output = linear(width, width)
+        self.attention_norm = nn.LayerNorm(width, config.norm_eps)
+        self.expand = linear(width, inner, deviation=_deviation(config))
+        self.contract = linear(inner, width)
+        self.output_norm = nn.LayerNorm(width, config.norm_eps)
+
+    def before(self, hidden: Tensor, columns: Tensor) -> Tensor:
+        projected: Tensor = self.projection(hidden)
+        return projected.view(len(hidden), 3, self.config.heads, -1)
+
+    def after(self, hidden: Tensor, context: Tensor) -> Tensor:
+        rate = self.config.dropout
+        update = dropout(self.attention_output(context), rate, self.training)
+        hidden = self.attention_norm(hidden + update)
+        update = dropout(self.contract(F.gelu(self.expand(hidden))), rate, self.training)
+        hidden = self.output_norm(hidden + update)
+        return hidden
+
+
+@encoders.register("bert")
+class Bert(Transformer):
+    """BERT: learned positions and segments, post-norm layers, a dense pooler over [CLS]."""
+
+    conversion = BertConversion()
+
+    @dataclass
+    class Config(TransformerConfig):
+        pass
+
+    def __init__(self, config: Config, spec: EncoderSpec) -> None:
+        super().__init__(config, spec)
+        width = config.hidden_size
+        self.embedding = nn.Embedding(spec.vocab_size, width)
+        self.position_embedding = nn.Embedding(config.max_positions, width)
+        self.segment_embedding = nn.Embedding(2, width)
+        for table in (self.embedding, self.position_embedding, self.segment_embedding):
+            nn.init.normal_(table.weight, std=0.02)
+        self.embedding_norm = nn.LayerNorm(width, config.norm_eps)
+        self.layers = nn.ModuleList(BertLayer(config) for _ in range(config.num_layers))
+        self.pooler = linear(width, width) if config.pooler == "dense" else None
+
+    def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
+        ids, segments = tokens.ids.take(tokens.real), tokens.segments.take(tokens.real)
+        summed = self.embedding(ids) + self.segment_embedding(segments)
+        summed = summed + self.position_embedding(columns)
+        return dropout(self.embedding_norm(summed), self.config.dropout, self.training)
+
+    def finish_pooled(self, pooled: Tensor) -> Tensor:
+        return pooled if self.pooler is None else torch.tanh(self.pooler(pooled))
+
+    def head_transform(self, task: str) -> nn.Module | None:
+        width = self.hidden_size
+        return Transform(width, width, self.config.norm_eps) if task in ("lm", "mlm") else None

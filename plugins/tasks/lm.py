@@ -1,0 +1,147 @@
+"""Language modelling: predict each token from those before it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plait import (
+    Batch,
+    Decoding,
+    Direction,
+    Encoder,
+    Example,
+    Row,
+    Task,
+    TaskOutput,
+    Tokens,
+    VocabularyHead,
+    tasks,
+)
+
+
+@tasks.register("lm")
+class LanguageModel(Task):
+    """Next-token prediction. Every token of a text is scored, and so is its end."""
+
+    directions = (Direction.CAUSAL,)
+
+    @dataclass
+    class Config:
+        pack: bool = True
+
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        texts = self.tokenizer.encode([text for row in rows for text in row.texts])
+        end, length = self.tokenizer.end_id, self.spec.max_length
+        streams = [[*ids, end] for ids in texts if ids]
+        if self.config.pack:
+            streams = [[token for stream in streams for token in stream]]
+        for stream in streams:
+            for start in range(0, len(stream), length):
+                before = stream[start - 1] if start else end
+                yield {"ids": stream[start : start + length], "before": before}
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        shifted = [[each["before"], *each["ids"][:-1]] for each in examples]
+        tokens = Tokens.pad(shifted, self.tokenizer.pad_id)
+        # One text's end is the next one's start, which is what a prompt will begin with.
+        tokens.ids[tokens.ids == self.tokenizer.end_id] = self.tokenizer.start_id
+        targets = torch.from_numpy(np.concatenate([each["ids"] for each in examples]))
+        return Batch(tokens, {"next": targets}, {"token": len(targets)})
+
+    def build_head(self, encoder: Encoder) -> nn.Module:
+        return VocabularyHead(encoder, "lm", self.spec.vocab_size)
+
+    def initialise(self, head: VocabularyHead, examples: Iterable[Example], new: bool) -> None:
+        head.count(examples, [], new)
+
+    def carries_state(self, encoder: Encoder) -> bool:
+        return encoder.recurrent and bool(self.config.pack)
+
+    def forward(self, encoder: Encoder, head: VocabularyHead, batch: Batch) -> TaskOutput:
+        hidden, state = _outputs(encoder, batch.tokens, batch.tokens.real, batch.state)
+        targets = batch.targets["next"]
+        loss, guesses = head.loss(encoder, hidden, targets)
+        return TaskOutput({"token": loss}, {"targets": targets, "guesses": guesses}, state)
+
+    def score(
+        self, head: VocabularyHead, records: dict[str, Tensor], losses: dict[str, float]
+    ) -> dict[str, Any]:
+        return {
+            "perplexity": math.exp(min(losses["token"], 700)),
+            "accuracy": (records["guesses"] == records["targets"]).double().mean().item(),
+            "tokens": len(records["targets"]),
+            **head.baseline(records["targets"]),
+        }
+
+    def inputs(self, rows: Sequence[Row]) -> list[Example]:
+        texts = self.tokenizer.encode([" ".join(row.texts) for row in rows])
+        framed = [[self.tokenizer.start_id, *ids][: self.spec.max_length] for ids in texts]
+        return [{"ids": ids, "segments": [0] * len(ids)} for ids in framed]
+
+    def predict(
+        self, encoder: Encoder, head: VocabularyHead, rows: Sequence[Row], decoding: Decoding
+    ) -> list[dict[str, Any]]:
+        tokenizer = self.tokenizer
+        prompts = tokenizer.encode([row.text for row in rows])
+        texts = [[tokenizer.start_id, *ids] for ids in prompts]
+        # A generator for each row, so that no text depends on the others in its batch.
+        generators = [np.random.default_rng([decoding.seed, row.number]) for row in rows]
+        banned = tokenizer.is_special.copy()
+        banned[tokenizer.end_id] = False
+        going, state = list(range(len(rows))), None
+        for _ in range(decoding.max_new_tokens):
+            # A state stands for all the earlier tokens. Without one, the window slides.
+            reach = 1 if state is not None else 0 if encoder.recurrent else self.spec.max_length
+            tokens = self.pad([{"ids": texts[row][-reach:]} for row in going], encoder)
+            hidden, state = _outputs(encoder, tokens, tokens.ends, state)
+            logits = head(encoder, hidden)[:, : len(banned)].double().cpu().numpy()
+            logits[:, banned] = -np.inf
+            chosen = [
+                _choose(each, decoding, generators[row])
+                for row, each in zip(going, logits, strict=True)
+            ]
+            kept = [place for place, token in enumerate(chosen) if token != tokenizer.end_id]
+            for place in kept:
+                texts[going[place]].append(chosen[place])
+            going, state = [going[place] for place in kept], None if state is None else state[kept]
+            if not going:
+                break
+        # The prompt is given back as typed, whatever the tokenizer made of it.
+        added = [
+            tokenizer.decode(text[1:])[len(tokenizer.decode(prompt)) :]
+            for text, prompt in zip(texts, prompts, strict=True)
+        ]
+        return [{"text": row.text + more} for row, more in zip(rows, added, strict=True)]
+
+    def prompt(self, row: Row) -> Row:
+        words = row.text.split()
+        return Row(" ".join(words[:3]) if len(words) > 3 else row.text.strip()[:8])
+
+    def describe(self, prediction: dict[str, Any]) -> str:
+        return str(prediction["text"])
+
+
+def _outputs(
+    encoder: Encoder, tokens: Tokens, positions: Tensor, state: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    if not encoder.recurrent:
+        return encoder.select(tokens, positions).sequence_output, None
+    output = encoder(tokens, state)
+    return output.sequence_output.flatten(0, 1).index_select(0, positions), output.state
+
+
+def _choose(logits: Any, decoding: Decoding, generator: np.random.Generator) -> int:
+    temperature = (
+        float(bool(decoding.top_k)) if decoding.temperature is None else decoding.temperature
+    )
+    if temperature == 0:
+        return int(logits.argmax())
+    candidates = np.argsort(-logits, kind="stable")[: decoding.top_k]
+    # Adding Gumbel noise and taking the largest draws from the softmax.
+    noisy = logits[candidates] / temperature + generator.gumbel(size=len(candidates))
+    return int(candidates[noisy.argmax()])

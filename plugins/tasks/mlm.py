@@ -1,0 +1,242 @@
+"""Masked language modelling, with BERT's next-sentence prediction as an option."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plait import (
+    Batch,
+    Decoding,
+    Direction,
+    Encoder,
+    Example,
+    Row,
+    Task,
+    TaskOutput,
+    TaskSpec,
+    VocabularyHead,
+    linear,
+    require,
+    require_positive,
+    require_share,
+    tasks,
+)
+
+from . import _passages as passages
+from ._segmenting import HAN
+
+NO_PAIR = -1  # beside BERT's 0 for "follows" and 1 for "does not"
+
+
+class MaskedHead(VocabularyHead):
+    def __init__(self, encoder: Encoder, vocab_size: int, next_sentence: bool) -> None:
+        super().__init__(encoder, "mlm", vocab_size)
+        # Always there, so that a pretrained one survives a run that does not use it.
+        self.next_sentence = linear(encoder.hidden_size, 2).requires_grad_(next_sentence)
+
+
+@tasks.register("mlm")
+class MaskedLanguageModel(Task):
+    """Hide some tokens and predict them. Only the hidden positions are scored."""
+
+    directions = (Direction.BIDIRECTIONAL,)
+
+    @dataclass
+    class Config:
+        pack: bool = False
+        mask_probability: float = 0.15
+        evaluation_mask_probability: float = 0.15  # apart, so that runs can be compared
+        mask_share: float = 0.8  # of the chosen tokens, those shown as [MASK]
+        random_share: float = 0.1  # those shown as a random token; the rest stay as they are
+        whole_word: bool = False
+        next_sentence: bool = False
+
+        def __post_init__(self) -> None:
+            rates = "mask_probability", "evaluation_mask_probability"
+            require_positive("task.", self, *rates)
+            require_share("task.", self, *rates, "mask_share", "random_share")
+            require(
+                self.mask_share + self.random_share <= 1 + 1e-9,
+                f"task.mask_share={self.mask_share} and task.random_share={self.random_share} "
+                "add up to more than 1. Lower one of them.",
+            )
+            require(
+                not (self.pack and self.next_sentence),
+                "task.next_sentence fills rows with pairs of its own. Set task.pack=false.",
+            )
+
+    def __init__(self, config: Config, spec: TaskSpec) -> None:
+        super().__init__(config, spec)
+        self.ordinary = np.flatnonzero(~self.tokenizer.is_special)
+
+    def preparation_options(self) -> dict[str, Any]:
+        return {key: getattr(self.config, key) for key in ("pack", "whole_word", "next_sentence")}
+
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        config, tokenizer = self.config, self.tokenizer
+        if config.next_sentence:
+            room = self.spec.max_length - 3
+            for first, second, other in passages.sentence_pairs(
+                tokenizer, rows, room, config.whole_word
+            ):
+                yield self._example(first, second) | {"other": other.ravel().tolist()}
+            return
+        texts = [text for row in rows for text in row.texts]
+        encoded = passages.encode(tokenizer, texts, config.whole_word)
+        for passage in [passages.packed(encoded, tokenizer.end_id)] if config.pack else encoded:
+            yield from map(self._example, passages.windows(passage, self.spec.max_length - 2))
+
+    def _example(
+        self, first: passages.Passage, second: passages.Passage = passages.NOTHING
+    ) -> Example:
+        framed = self.tokenizer.frame(first[0].tolist(), second[0].tolist() or None)
+        example = {"ids": framed["ids"], "first": first.shape[1] + 2}
+        if self.config.whole_word:
+            example["starts"] = [1, *first[1].tolist(), 1, *second[1].tolist(), 1][
+                : len(framed["ids"])
+            ]
+        return example
+
+    def draw(self, example: Example, generator: np.random.Generator, training: bool) -> Example:
+        config, first, order = self.config, example["first"], NO_PAIR
+        ids, starts = np.array(example["ids"]), example.get("starts")
+        if example.get("other"):
+            order = int(generator.integers(2))
+            if order:
+                other = np.reshape(example["other"], (2, -1))
+                ids = np.concatenate([ids[:first], other[0], ids[-1:]])
+                starts = starts and [*starts[:first], *other[1], 1]
+        chance = generator.random(len(ids))
+        if starts:  # a word's tokens share one draw
+            chance = chance[np.cumsum(starts) - 1]
+        chance[self.tokenizer.is_special[ids]] = np.inf
+        chosen = chance < (
+            config.mask_probability if training else config.evaluation_mask_probability
+        )
+        if not training:  # so that even one short row has a score
+            chosen |= chance == min(chance.min(), 1)
+        columns = np.flatnonzero(chosen)
+        hidden, fate = ids[columns], generator.random(len(columns))
+        swapped = columns[fate < config.mask_share + config.random_share]
+        ids[swapped] = self.ordinary[generator.integers(len(self.ordinary), size=len(swapped))]
+        ids[columns[fate < config.mask_share]] = self.tokenizer.mask_id
+        segments = np.arange(len(ids)) >= first
+        return {
+            "ids": ids,
+            "segments": segments,
+            "columns": columns,
+            "hidden": hidden,
+            "order": order,
+        }
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        tokens = self.pad(examples)
+        targets = {
+            "positions": tokens.positions(each["columns"] for each in examples),
+            "hidden": torch.from_numpy(np.concatenate([each["hidden"] for each in examples])),
+        }
+        counts: dict[str, float] = {"mlm": len(targets["hidden"])}
+        if self.config.next_sentence:
+            targets["order"] = torch.tensor([each["order"] for each in examples])
+            counts["next_sentence"] = int((targets["order"] != NO_PAIR).sum())
+        return Batch(tokens, targets, counts)
+
+    def build_head(self, encoder: Encoder) -> nn.Module:
+        return MaskedHead(encoder, self.spec.vocab_size, self.config.next_sentence)
+
+    def initialise(self, head: MaskedHead, examples: Iterable[Example], new: bool) -> None:
+        sample = list(examples) if self.config.next_sentence else examples
+        require(
+            not self.config.next_sentence or any(each["other"] for each in sample),
+            "task.next_sentence found no sentences that follow each other. It needs rows of "
+            "several sentences, or a text file with an empty line between documents only.",
+        )
+        head.count(sample, np.flatnonzero(self.tokenizer.is_special), new)
+
+    def forward(self, encoder: Encoder, head: MaskedHead, batch: Batch) -> TaskOutput:
+        output = encoder.select(batch.tokens, batch.targets["positions"])
+        loss, guesses = head.loss(encoder, output.sequence_output, batch.targets["hidden"])
+        losses, records = {"mlm": loss}, {"targets": batch.targets["hidden"], "guesses": guesses}
+        if self.config.next_sentence:
+            logits, order = head.next_sentence(output.pooled_output), batch.targets["order"]
+            losses["next_sentence"] = F.cross_entropy(
+                logits, order, ignore_index=NO_PAIR, reduction="sum"
+            )
+            records |= {"order": order, "order_guesses": logits.argmax(1)}
+        return TaskOutput(losses, records)
+
+    def score(
+        self, head: MaskedHead, records: dict[str, Tensor], losses: dict[str, float]
+    ) -> dict[str, Any]:
+        require(len(records["targets"]), "Every held-out token is [UNK], so none can be scored.")
+        metrics = {
+            "perplexity": math.exp(min(losses["mlm"], 700)),
+            "accuracy": (records["guesses"] == records["targets"]).double().mean().item(),
+            "tokens": len(records["targets"]),
+            **head.baseline(records["targets"]),
+        }
+        if self.config.next_sentence:
+            right = (records["order_guesses"] == records["order"])[records["order"] != NO_PAIR]
+            metrics["next_sentence_accuracy"] = right.double().mean().item()
+            if "baseline_loss" in metrics and len(right):
+                metrics["baseline_loss"] += math.log(2)
+        return metrics
+
+    def predict(
+        self, encoder: Encoder, head: MaskedHead, rows: Sequence[Row], decoding: Decoding
+    ) -> list[dict[str, Any]]:
+        owners, examples = [], []
+        for owner, row in enumerate(rows):
+            for example in self._around_masks(row):
+                owners += [owner] * len(example["columns"])
+                examples.append(example)
+        answers: list[dict[str, Any]] = [{"masks": []} for _ in rows]
+        if not owners:
+            return answers
+        tokens = self.pad(examples)
+        positions = tokens.positions(each["columns"] for each in examples).to(head.bias.device)
+        hidden = encoder.select(tokens.to(head.bias.device), positions).sequence_output
+        scores = head(encoder, hidden).softmax(1)[:, self.ordinary]
+        best = scores.topk(min(decoding.top_k or 5, len(self.ordinary)))
+        for owner, values, places in zip(
+            owners, best.values.tolist(), best.indices.tolist(), strict=True
+        ):
+            words = [self.tokenizer.decode([int(self.ordinary[place])]).strip() for place in places]
+            ranked = [
+                {"token": word, "score": score} for word, score in zip(words, values, strict=True)
+            ]
+            answers[owner]["masks"].append(ranked)
+        return answers
+
+    def _around_masks(self, row: Row) -> Iterator[Example]:
+        """The row whole or, if it is too long, a window around each mask."""
+        mask, length = self.tokenizer.mask_id, self.spec.max_length
+        example = self.tokenizer.frame(*map(self.tokenizer.encode_prompt, row.texts))
+        ids = example["ids"]
+        columns = [column for column, token in enumerate(ids) if token == mask]
+        if len(ids) <= length:
+            yield example | {"columns": columns}
+            return
+        for column in columns:
+            start = max(1, min(column - length // 2 + 1, len(ids) - length + 1))
+            window = self.tokenizer.frame(ids[start : start + length - 2])
+            yield window | {"columns": [column - start + 1]}
+
+    def prompt(self, row: Row) -> Row:
+        text = row.text.strip()[:70]
+        words = list(re.finditer(rf"[{HAN}]|[^\W{HAN}]+", text))
+        for word in itertools.islice(words, len(words) // 2, None):
+            return Row(text[: word.start()] + self.tokenizer.special.mask + text[word.end() :])
+        return Row(text + self.tokenizer.special.mask)
+
+    def describe(self, prediction: dict[str, Any]) -> str:
+        ranked = [each for mask in prediction["masks"][:1] for each in mask[:3]]
+        return ", ".join(f"{each['token']} ({each['score']:.2f})" for each in ranked)

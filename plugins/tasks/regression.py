@@ -1,0 +1,87 @@
+"""One number for each text, or each pair of texts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from plait import Batch, Decoding, Encoder, Example, Row, Target, Task, TaskOutput, tasks
+
+from ._labelling import LinearHead
+
+
+class ScaledHead(LinearHead):
+    """Works in standard deviations, so that prices train as well as scores out of five."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder, "regression", 1)
+        self.register_buffer("centre", torch.zeros(()))
+        self.register_buffer("spread", torch.ones(()))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return super().forward(hidden)[:, 0].to(self.spread.dtype) * self.spread + self.centre
+
+
+@tasks.register("regression")
+class Regression(Task):
+    """A linear head on `pooled_output`, trained on the squared error."""
+
+    target = Target.NUMBER
+    objective = "pearson"
+
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        for row, example in zip(rows, self.inputs(rows), strict=True):
+            yield example | {"value": float(row.label or "")}
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        values = torch.tensor([each["value"] for each in examples])
+        return Batch(self.pad(examples), {"values": values}, {"error": len(values)})
+
+    def build_head(self, encoder: Encoder) -> nn.Module:
+        return ScaledHead(encoder)
+
+    def initialise(self, head: ScaledHead, examples: Iterable[Example], new: bool) -> None:
+        if new:
+            values = torch.tensor([each["value"] for each in examples], dtype=torch.float64)
+            head.prior.fill_(len(values))
+            head.centre.copy_(values.mean())
+            head.spread.fill_(values.std(correction=0).item() or 1.0)
+
+    def forward(self, encoder: Encoder, head: ScaledHead, batch: Batch) -> TaskOutput:
+        guesses, values = head(encoder.pool(batch.tokens)), batch.targets["values"]
+        loss = (guesses - values).square().sum()
+        return TaskOutput({"error": loss}, {"targets": values, "guesses": guesses})
+
+    def score(
+        self, head: ScaledHead, records: dict[str, Tensor], losses: dict[str, float]
+    ) -> dict[str, Any]:
+        from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef  # slow to import
+
+        guesses, targets = records["guesses"].double(), records["targets"].double()
+        metrics: dict[str, float | None] = {"pearson": None, "spearman": None}
+        if len(guesses.unique()) > 1 and len(targets.unique()) > 1:  # otherwise undefined
+            standard = [(each - each.mean()) / each.std() for each in (guesses, targets)]
+            metrics["pearson"] = pearson_corrcoef(*standard).item()
+            metrics["spearman"] = spearman_corrcoef(guesses, targets).item()
+        if head.prior.any():
+            metrics["baseline_loss"] = (targets - head.centre.item()).square().mean().item()
+        return metrics
+
+    def predict(
+        self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], decoding: Decoding
+    ) -> list[dict[str, Any]]:
+        values = head(encoder.pool(self.pad(self.inputs(rows), encoder)))
+        return [{"value": value} for value in values.tolist()]
+
+    def exported(self, head: ScaledHead) -> dict[str, Tensor]:
+        return super().exported(head) | {
+            "output.weight": head.output.weight * head.spread,
+            "output.bias": head.output.bias * head.spread + head.centre,
+        }
+
+    def describe(self, prediction: dict[str, Any]) -> str:
+        return f"{prediction['value']:.4g}"
