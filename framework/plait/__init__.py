@@ -1,5 +1,6 @@
 """Plait trains text encoders. This module is the whole public API."""
 
+from plait.checks.runner import check
 from plait.contract.conversion import Conversion, KeyTable
 from plait.contract.encoder import Direction, Encoder, EncoderOutput, EncoderSpec
 from plait.contract.layers import Transform, VocabularyHead, dropout, linear
@@ -15,7 +16,7 @@ from plait.training.start import Result, train
 __all__ = [
     "Batch", "Conversion", "Decoding", "Direction", "Encoder", "EncoderOutput", "EncoderSpec",
     "Example", "KeyTable", "PlaitError", "Predictor", "Result", "Row", "Target", "Task",
-    "TaskOutput", "TaskSpec", "Tokenizer", "Tokens", "Transform", "VocabularyHead", "dropout",
-    "encoders", "linear", "load", "require", "require_choice", "require_positive",
+    "TaskOutput", "TaskSpec", "Tokenizer", "Tokens", "Transform", "VocabularyHead", "check",
+    "dropout", "encoders", "linear", "load", "require", "require_choice", "require_positive",
     "require_share", "tasks", "train",
 ]  # fmt: skip

@@ -64,7 +64,9 @@ class Registry(Generic[Plugin]):
             # The same class again is a file imported twice, or a notebook cell run again.
             place = origin(plugin), plugin.__qualname__
             known = self._classes.get(name, [])
-            others = [each for each in known if (origin(each), each.__qualname__) != place]
+            others: list[Any] = [
+                each for each in known if (origin(each), each.__qualname__) != place
+            ]
             self._classes[name] = [*others, plugin]
             return plugin
 
@@ -118,7 +120,7 @@ def plugin_folders() -> list[Path]:
 
 @functools.cache
 def discover() -> list[Path]:
-    """Import every plugin, once. Returns the `conf` folders that came with them."""
+    """Import every plugin, once. Returns the folders that were searched."""
     packages: dict[Path, str] = {}
     for point in importlib.metadata.entry_points(group="plait.plugins"):
         module = _try_import(point.module, Path(point.name))
@@ -136,7 +138,7 @@ def discover() -> list[Path]:
             parts = path.relative_to(folder).with_suffix("").parts
             if not any(part.startswith(("_", ".", "test_", "conftest")) for part in parts):
                 _try_import(".".join((package, *parts)), path)
-    return [folder / "conf" for folder in packages if (folder / "conf").is_dir()]
+    return list(packages)
 
 
 def _try_import(module: str, path: Path) -> types.ModuleType | None:

@@ -1,6 +1,7 @@
 """Self-attention over packed tokens: (real tokens, hidden), with no padding between rows."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,13 @@ class Group(NamedTuple):
     size: int  # real tokens
     real: Tensor | None  # their positions in (rows * time); None if there is no padding
     mask: Tensor | None  # (rows, time)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """(real tokens, heads, head size) -> (rows, heads, time, head size)"""
+        if self.real is not None:
+            padded = packed.new_zeros(self.rows * self.time, *packed.shape[1:])
+            packed = padded.index_copy_(0, self.real, packed)
+        return torch.unflatten(packed, 0, (self.rows, self.time)).transpose(1, 2)
 
 
 class Packing:
@@ -76,22 +84,19 @@ def _cuts(tokens: Tokens) -> list[int]:
     return [*cuts, len(lengths)]
 
 
-def attend(projected: Tensor, packing: Packing, rate: float, window: int | None = None) -> Tensor:
-    """(tokens, 3, heads, head size) -> (tokens, hidden). `window` is the reach to either side."""
+def attend(inputs: Sequence[Tensor], packing: Packing, rate: float, window: int | None) -> Tensor:
+    """Queries, keys and values, each (tokens, heads, head size) -> (tokens, hidden).
+
+    `rate` is the dropout, and `window` the reach to either side.
+    """
     if packing.bounds is not None:
-        return _attend_varlen(projected, packing, rate, window)
+        return _attend_varlen(inputs, packing, rate, window)
     sizes = [group.size for group in packing.groups]
-    parts = projected.split(sizes) if len(sizes) > 1 else [projected]
+    parts = zip(*(each.split(sizes) for each in inputs), strict=True) if sizes[1:] else [inputs]
     outputs = []
     for number, (part, group) in enumerate(zip(parts, packing.groups, strict=True)):
-        if group.real is not None:
-            padded = part.new_zeros(group.rows * group.time, *part.shape[1:])
-            part = padded.index_copy_(0, group.real, part)
-        # Each is (rows, heads, time, head size).
-        query, key, value = (
-            each.transpose(1, 2) for each in part.unflatten(0, (group.rows, group.time)).unbind(2)
-        )
-        if part.is_cpu and rate:  # torch's fused CPU kernel has no dropout
+        query, key, value = map(group.pad, part)
+        if query.is_cpu and rate:  # torch's fused CPU kernel has no dropout
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
             if (bias := packing.bias(number, window, scores)) is not None:
                 scores += bias
@@ -102,14 +107,16 @@ def attend(projected: Tensor, packing: Packing, rate: float, window: int | None 
             context = F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=plain)
         context = context.transpose(1, 2).reshape(group.rows * group.time, -1)
         outputs.append(context if group.real is None else context.index_select(0, group.real))
-    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return torch.cat(outputs) if outputs[1:] else outputs[0]
 
 
-def _attend_varlen(projected: Tensor, packing: Packing, rate: float, window: int | None) -> Tensor:
+def _attend_varlen(
+    inputs: Sequence[Tensor], packing: Packing, rate: float, window: int | None
+) -> Tensor:
     # The kernel behind `varlen_attn`, whose public wrapper has no dropout.
     bounds, time = packing.bounds, packing.time
     reach = {} if window is None else {"window_size_left": window, "window_size_right": window}
     context: Tensor = torch.ops.aten._flash_attention_forward(
-        *projected.unbind(1), bounds, bounds, time, time, rate, packing.causal, False, **reach
+        *inputs, bounds, bounds, time, time, rate, packing.causal, False, **reach
     )[0]
     return context.flatten(1)

@@ -1,5 +1,6 @@
 """What BERT and ModernBERT share: every linear layer runs on real tokens only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,11 @@ class TransformerConfig:
         return self.num_heads or max(1, self.hidden_size // 64)
 
     @property
+    def deviation(self) -> float:
+        """Of new weights: BERT's 0.02 at BERT-base's width, and more where layers are narrower."""
+        return float(0.02 * (768 / max(self.hidden_size, 64)) ** 0.5)
+
+    @property
     def attention_rate(self) -> float:
         return self.dropout if self.attention_dropout is None else self.attention_dropout
 
@@ -66,9 +72,12 @@ class Layer(nn.Module):
         super().__init__()
         self.config = config
 
-    def before(self, hidden: Tensor, columns: Tensor) -> Tensor:
-        """(tokens, hidden) -> queries, keys and values, (tokens, 3, heads, head size)"""
+    def before(self, hidden: Tensor, columns: Tensor) -> Sequence[Tensor]:
+        """(tokens, hidden) -> queries, keys and values, each (tokens, heads, head size)"""
         raise NotImplementedError
+
+    def split_heads(self, projected: Tensor) -> Sequence[Tensor]:
+        return torch.unflatten(projected, 1, (3, self.config.heads, -1)).unbind(1)
 
     def after(self, hidden: Tensor, context: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """BERT (Devlin et al., 2019)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +80,8 @@ class BertConversion(TransformerConversion):
             task not in ("classification", "regression")
             or (config.pooler == "dense" and not spec.causal),
             "transformers' BERT pools with a dense layer over a bidirectional [CLS], and this "
-            f"model is {spec.direction} with encoder.pooler={config.pooler}. It cannot be exported.",
+            f"model is {spec.direction} with encoder.pooler={config.pooler}. It cannot be "
+            "exported.",
         )
         return self.write_common(config, spec, task, labels) | {
             "intermediate_size": config.intermediate_size or 4 * config.hidden_size,
@@ -90,33 +92,26 @@ class BertConversion(TransformerConversion):
         }
 
 
-def _deviation(config: TransformerConfig) -> float:
-    """BERT's 0.02 at BERT-base's width. Narrower layers need more to pass a signal on."""
-    return float(0.02 * (768 / max(config.hidden_size, 64)) ** 0.5)
-
-
 class BertLayer(Layer):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
         width, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size
-        self.projection = linear(width, 3 * width, deviation=_deviation(config))
+        self.projection = linear(width, 3 * width, deviation=config.deviation)
         self.attention_output = linear(width, width)
         self.attention_norm = nn.LayerNorm(width, config.norm_eps)
-        self.expand = linear(width, inner, deviation=_deviation(config))
+        self.expand = linear(width, inner, deviation=config.deviation)
         self.contract = linear(inner, width)
         self.output_norm = nn.LayerNorm(width, config.norm_eps)
 
-    def before(self, hidden: Tensor, columns: Tensor) -> Tensor:
-        projected: Tensor = self.projection(hidden)
-        return projected.view(len(hidden), 3, self.config.heads, -1)
+    def before(self, hidden: Tensor, columns: Tensor) -> Sequence[Tensor]:
+        return self.split_heads(self.projection(hidden))
 
     def after(self, hidden: Tensor, context: Tensor) -> Tensor:
         rate = self.config.dropout
         update = dropout(self.attention_output(context), rate, self.training)
         hidden = self.attention_norm(hidden + update)
         update = dropout(self.contract(F.gelu(self.expand(hidden))), rate, self.training)
-        hidden = self.output_norm(hidden + update)
-        return hidden
+        return self.output_norm(hidden + update)  # type: ignore[no-any-return]
 
 
 @encoders.register("bert")
@@ -140,6 +135,36 @@ class Bert(Transformer):
         self.embedding_norm = nn.LayerNorm(width, config.norm_eps)
         self.layers = nn.ModuleList(BertLayer(config) for _ in range(config.num_layers))
         self.pooler = linear(width, width) if config.pooler == "dense" else None
+        self._start_by_looking_at_neighbours()
+
+    @torch.no_grad()
+    def _start_by_looking_at_neighbours(self) -> None:
+        """Aim two heads of each layer at adjacent tokens. Only the initial weights differ.
+
+        From random weights, BERT spends thousands of steps finding out that order matters. So
+        some units of the position table start as waves, the keys read them, and the queries
+        read them turned on by one place.
+        """
+        width, heads = self.hidden_size, self.config.heads
+        size = width // heads
+        waves = min(size, width // 4) // 2
+        speeds = torch.pi * ((torch.arange(waves) + 0.5) / waves) ** 1.5
+        angles = torch.outer(torch.arange(self.config.max_positions), speeds)
+        for table in (self.position_embedding, self.segment_embedding):
+            table.weight.mul_(0.1)
+        self.position_embedding.weight[:, : 2 * waves] = 0.06 * torch.cat(
+            [angles.cos(), angles.sin()], 1
+        )
+        # The waves' squared length after the layer norm, and a gain for a peak score of 5.
+        length = width / (1 + width * 0.02**2 / (max(waves, 1) * 0.06**2))
+        gain = (5 * size**0.5 / length) ** 0.5
+        for layer in self.layers:
+            queries, keys, _ = layer.get_parameter("projection.weight").view(3, heads, size, width)
+            for head, offset in zip(range(heads), (-1, -2 if self.causal else 1), strict=False):
+                cos, sin = (offset * speeds).cos().diag(), (offset * speeds).sin().diag()
+                turn = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
+                for weight, reading in ((queries[head], turn), (keys[head], torch.eye(2 * waves))):
+                    weight.mul_(0.3)[: 2 * waves, : 2 * waves] += gain * reading
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
         ids, segments = tokens.ids.take(tokens.real), tokens.segments.take(tokens.real)

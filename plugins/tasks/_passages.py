@@ -66,7 +66,7 @@ def sentence_pairs(
     paired = [place for place, second in enumerate(seconds) if second.size]
     for place, ((document, run), cut, second) in enumerate(zip(runs, cuts, seconds, strict=True)):
         first = np.hstack(run[:cut])
-        drawn = generator.integers(len(paired), size=20) if second.size else []
+        drawn = generator.integers(len(paired), size=20).tolist() if second.size else []
         others = [paired[number] for number in drawn if paired[number] != place]
         if not others:
             yield np.hstack(run), NOTHING, NOTHING

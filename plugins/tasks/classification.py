@@ -62,7 +62,8 @@ class Classification(Task):
         require(
             isinstance(given, dict)
             and all(isinstance(each, int | float) and each > 0 for each in given.values()),
-            f"task.class_weights={given} must be balanced, or positive weights like {{good:1,bad:3}}.",
+            f"task.class_weights={given} must be balanced, or positive weights like "
+            f"{{good:1,bad:3}}.",
         )
         for label, weight in given.items():
             require_choice("task.class_weights", str(label), labels)

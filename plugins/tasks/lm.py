@@ -29,6 +29,7 @@ class LanguageModel(Task):
     """Next-token prediction. Every token of a text is scored, and so is its end."""
 
     directions = (Direction.CAUSAL,)
+    scores_tokens = True
 
     @dataclass
     class Config:

@@ -48,6 +48,7 @@ class MaskedLanguageModel(Task):
     """Hide some tokens and predict them. Only the hidden positions are scored."""
 
     directions = (Direction.BIDIRECTIONAL,)
+    scores_tokens = True
 
     @dataclass
     class Config:

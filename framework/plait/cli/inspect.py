@@ -76,18 +76,18 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     shards = find_shards(
         dataclasses.replace(config.data, test=given, validation=None), only="test"
     )["test"]
-    with join(config.trainer) as world:
-        predictor = load(options.model, "cpu")
-        predictor.require_head()
-        model, blueprint = predictor.model, predictor.model.blueprint
-        if config.data.max_length:
-            model.set_max_length(config.data.max_length)
-        reading = reading_for(predictor, config.data, needs_label=True)
-        split = load_split(shards, reading)
-        pairs = predictor.pairs if blueprint.columns else "text_pair" in split.columns
-        require_compatible(split, blueprint.labels, pairs, reading)
-        examples = prepare_examples(split, model.task)
-        say(f"{split.name}: {examples.describe()}")
-        metrics = score(model, examples, world, config.batch_size, config.micro_batch_size)
-        if world.rank == 0:
-            print(json.dumps(metrics, ensure_ascii=False))
+    world = join(config.trainer)
+    predictor = load(options.model, "cpu")
+    predictor.require_head()
+    model, blueprint = predictor.model, predictor.model.blueprint
+    if config.data.max_length:
+        model.set_max_length(config.data.max_length)
+    reading = reading_for(predictor, config.data, needs_label=True)
+    split = load_split(shards, reading)
+    pairs = predictor.pairs if blueprint.columns else "text_pair" in split.columns
+    require_compatible(split, blueprint.labels, pairs, reading)
+    examples = prepare_examples(split, model.task)
+    say(f"{split.name}: {examples.describe()}")
+    metrics = score(model, examples, world, config.batch_size, config.micro_batch_size)
+    if world.rank == 0:
+        print(json.dumps(metrics, ensure_ascii=False))

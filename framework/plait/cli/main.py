@@ -27,6 +27,9 @@ COMMANDS = {
     "encode": ("use", "print a vector for each input"),
     "export": ("use", "write a folder that transformers loads"),
     "data": ("inspect", "print the training rows as they are read"),
+    "plugins": ("authoring", "list the encoders and tasks"),
+    "new": ("authoring", "write a working plugin to start from"),
+    "check": ("authoring", "test that a plugin keeps the contract"),
 }
 
 
@@ -40,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with quiet_libraries():
             dispatch(list(sys.argv[1:] if arguments is None else arguments))
             sys.stdout.flush()
+        # Not after an error: closing waits for the others, who may be waiting for this one.
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
     except PlaitError as error:
         _fail(str(error), error.status)
     except KeyboardInterrupt:
@@ -62,9 +68,8 @@ def dispatch(arguments: list[str]) -> None:
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):
         listed = "\n".join(f"  {command:<10}{about}" for command, (_, about) in COMMANDS.items())
-        print(
-            f"usage: plait COMMAND [--help] ...\n\n{listed}\n\nTry: plait train encoder=bert task=mlm"
-        )
+        print(f"usage: plait COMMAND [--help] ...\n\n{listed}\n")
+        print("Try: plait train encoder=bert task=mlm")
     elif name == "--version":
         print(importlib.metadata.version("plait"))
     else:

@@ -1,6 +1,7 @@
 """`plait train`, with Hydra's flags."""
 
 import argparse
+from typing import Any
 
 from omegaconf import OmegaConf
 
@@ -53,12 +54,16 @@ def train(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         )
     elif options.cfg:
         _print_config(request, options.cfg, options.package)
+    elif options.multirun:
+        from plait.sweeping.driver import sweep
+
+        sweep(request)
     else:
         start(request)
 
 
 def _print_config(request: Request, kind: str, package: str | None) -> None:
-    shown = OmegaConf.create(to_yaml(resolve(request)) if kind != "hydra" else "{}")
+    shown: Any = OmegaConf.create(to_yaml(resolve(request)) if kind != "hydra" else "{}")
     if kind != "job":
         shown["hydra"] = OmegaConf.to_container(compose_raw(request).hydra)
     part = OmegaConf.select(shown, package) if package else shown

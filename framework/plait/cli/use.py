@@ -93,7 +93,8 @@ def _inputs(options: argparse.Namespace, predictor: Predictor) -> Iterable[Row]:
             if predictor.pairs and row.text_pair is None:
                 require(
                     row.text.count("\t") == 1,
-                    f"{where}: this model takes a pair of texts. Put a tab between them, or set data.text_pair.",
+                    f"{where}: this model takes a pair of texts. Put a tab between them, or set "
+                    "data.text_pair.",
                 )
                 row = Row(*row.text.split("\t"))  # type: ignore[arg-type]
             yield row

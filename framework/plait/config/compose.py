@@ -68,7 +68,8 @@ def hydra_for(request: Request) -> Hydra:
             store.store(name, {"name": name}, group=group)
     search = create_config_search_path("pkg://plait_conf")
     for folder in discover():
-        search.append("plugin", f"file://{folder}")
+        if (folder / "conf").is_dir():
+            search.append("plugin", f"file://{folder / 'conf'}")
     if request.config_dir:
         folder = Path(request.config_dir).expanduser().resolve()
         require(folder.is_dir(), f"--config-dir {request.config_dir} is not a folder.")

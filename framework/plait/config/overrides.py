@@ -5,7 +5,7 @@ import os.path
 import re
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from plait.config.structure import escape
@@ -29,8 +29,16 @@ def quote(text: str) -> str:
     return QuotedString(escape(text), Quote.single).with_quotes()
 
 
-def for_hydra(override: str, sweep: bool = False) -> str:
-    """`override` with its value quoted where it needs it. In a sweep, commas separate values."""
+def parse(override: str) -> Override | None:
+    """Hydra's reading of an override, if it has one."""
+    try:
+        return OverridesParser.create().parse_override(override)
+    except HydraException:
+        return None
+
+
+def for_hydra(override: str) -> str:
+    """`override` with its value quoted where it needs it."""
     if override.startswith("~"):
         return override
     head, equals, value = override.partition("=")
@@ -39,45 +47,39 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         f"Could not read {override!r}. Write settings as key=value with no space around =, "
         "and put quotes around a value that contains spaces.",
     )
-    key = head.lstrip("+")
-    if TEXT_KEYS.fullmatch(key):
-        return f"{head}={_text_value(key, value, sweep)}"
-    if _parses(override, sweep):
-        return override
+    if TEXT_KEYS.fullmatch(head.lstrip("+")):
+        return f"{head}={_text_value(head.lstrip('+'), value)}"
+    parsed = parse(override)
     require(
-        not (sweep and re.match(r"\w+\(", value)),
-        f"Could not read the range in {override}. Examples: choice(16,32), range(1,4), "
-        "interval(0,0.3), tag(log,interval(1e-5,1e-2)).",
-    )
-    return f"{head}={','.join(map(quote, value.split(',') if sweep else [value]))}"
-
-
-def _parses(override: str, sweep: bool) -> bool:
-    try:
-        parsed = OverridesParser.create().parse_override(override)
-    except HydraException:
-        return False
-    require(
-        sweep or not parsed.is_sweep_override(),
+        not (parsed and parsed.is_sweep_override()),
         f"{override} gives several values. Add -m to sweep them, or write a list as [a,b].",
     )
-    return True
+    return override if parsed else f"{head}={quote(value)}"
 
 
-def _text_value(key: str, value: str, sweep: bool) -> str:
-    if os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111 (Path raises on odd names)
+def alternatives(key: str, value: str) -> list[str]:
+    """In a sweep, the values that commas separate. A path that exists is never divided."""
+    if _exists(value) or key in ("run_dir", "data.delimiter"):
+        return [value]
+    if re.fullmatch(r"\[.*\]", value):
+        return re.split(r"(?<=\]),(?=\[)", value)
+    listed = re.fullmatch(r"choice\((.*)\)", value)
+    return _items(listed[1] if listed else value)
+
+
+def _exists(value: str) -> bool:
+    return os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (Path raises on odd names)
+
+
+def _text_value(key: str, value: str) -> str:
+    if _exists(value):
         return quote(value)
-    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if value == "null":
         return value
-    if quoted and not sweep:
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":  # quoted for Hydra already
         return quote(value[1:-1].replace(f"\\{value[0]}", value[0]))
     if key in LIST_KEYS and re.fullmatch(r"\[.*\]", value):
-        lists = re.split(r"(?<=\]),(?=\[)", value) if sweep else [value]
-        return ",".join(f"[{','.join(map(quote, _items(each[1:-1])))}]" for each in lists)
-    if sweep and key not in ("run_dir", "data.delimiter"):
-        listed = re.fullmatch(r"choice\((.*)\)", value)
-        return ",".join(map(quote, _items(listed[1] if listed else value)))
+        return f"[{','.join(map(quote, _items(value[1:-1])))}]"
     return quote(value)
 
 

@@ -28,7 +28,7 @@ def dropout(hidden: Tensor, probability: float, training: bool) -> Tensor:
     source = np.random.SFC64(int(torch.randint(2**62, ())))
     bits = source.random_raw(hidden.numel() // 4 + 1).view(np.uint16)[: hidden.numel()]
     kept = torch.from_numpy((bits >= dropped).view(np.uint8)).view(hidden.shape)
-    return _Masked.apply(hidden, kept, 65_536 / (65_536 - dropped))  # type: ignore[no-any-return]
+    return _Masked.apply(hidden, kept, 65_536 / (65_536 - dropped))  # type: ignore[no-any-return,no-untyped-call]
 
 
 class _Masked(torch.autograd.Function):
@@ -124,7 +124,7 @@ class VocabularyHead(nn.Module):
             return torch.stack(losses).sum(), torch.cat(guesses)
         if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
             inputs = self.transform(hidden), self._weight(encoder), self.bias, targets, rows
-            return _ChunkedLoss.apply(*inputs), targets[:0]
+            return _ChunkedLoss.apply(*inputs), targets[:0]  # type: ignore[no-untyped-call]
         return F.cross_entropy(self(encoder, hidden), targets, reduction="sum"), targets[:0]
 
 

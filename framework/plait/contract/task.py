@@ -68,6 +68,8 @@ class Task(ABC):
     target: ClassVar[Target] = Target.NONE
     objective: str = "loss"  # the metric that chooses the best model
     minimised: ClassVar[tuple[str, ...]] = ("loss", "perplexity")  # endings of such metrics' names
+    scores_tokens: ClassVar[bool] = False  # its metrics do not compare across tokenizers
+    needs_pairs: ClassVar[bool] = False  # every row must have a `text_pair`
     couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:

@@ -1,7 +1,7 @@
 """The input of every encoder."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -59,7 +59,8 @@ class Tokens(NamedTuple):
         return (hidden * self.mask[..., None]).sum(1) / self.mask.sum(1, keepdim=True)
 
     def to(self, device: torch.device) -> "Tokens":
-        return self._make(
-            field.to(device, non_blocking=True) if isinstance(field, Tensor) else field
-            for field in self
-        )
+        tensors = {key: each for key, each in self._asdict().items() if isinstance(each, Tensor)}
+        moved: dict[str, Any] = {
+            key: each.to(device, non_blocking=True) for key, each in tensors.items()
+        }
+        return self._replace(**moved)

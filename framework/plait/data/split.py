@@ -116,7 +116,12 @@ def pieces(entries: Iterable[Entry], target: Target) -> Iterator[Entry]:
 def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     name = listing(dict.fromkeys(shard.name for shard in shards), 3)
     options = [getattr(reading.data, key) for key in ("header", "delimiter", "sheet", "encoding")]
-    key = [[shard.identity() for shard in shards], options, reading.chosen(), reading.remembered]
+    key: list[Any] = [
+        [shard.identity() for shard in shards],
+        options,
+        reading.chosen(),
+        reading.remembered,
+    ]
     # The names are in the key because the messages that are kept with the rows give them.
     key += [name, reading.target, reading.needs_label]
 

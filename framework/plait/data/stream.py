@@ -63,7 +63,7 @@ class Stream:
         for number, (row, where, _, _) in enumerate(self._side_by_side(shards)):
             if self.held_out and text_key(row) in self.held_out:
                 continue
-            for label in (row.tags or [row.label]) if self.labels else []:
+            for label in (row.tags or [row.label or ""]) if self.labels else []:
                 require(
                     label in self.labels,
                     f"{where}: the label {label!r} is not at the start of the stream, where "

@@ -48,7 +48,8 @@ def find_model(name: str | Path, weights: bool = True) -> Path:
         could_be_name = re.fullmatch(r"[\w-][\w.-]*(/[\w.-]+)?", str(name), re.ASCII)
         require(
             could_be_name and path.parts[0] != "runs",
-            f"There is no model at {name}. Name a run folder, a model folder or a Hugging Face model.",
+            f"There is no model at {name}. Name a run folder, a model folder or a Hugging Face "
+            "model.",
         )
         return download(str(name), weights)
     require(path.is_dir(), f"{name} is a file. Name the run folder or model folder that holds it.")

@@ -162,7 +162,7 @@ def export_model(model: Model, target: Path) -> None:
     theirs |= {f"{key}_token_id": tokenizer.end_id for key in ("eos", "sep")}
     ours = dict(model.encoder.named_parameters(prefix="encoder"))
     head = {f"head.{key}": each for key, each in model.task.exported(model.head).items()}
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for key, tensor in (ours | head).items():
         if not (key in blueprint.untrained and key.startswith(conversion.optional)):
             names = _their_names(key, conversion, task)

@@ -55,7 +55,8 @@ class Predictor:
         require(
             self.model.blueprint.task,
             f"{self.name} is an encoder with no head that Plait can use, so its answers would be "
-            f"random. Train one (encoder=pretrained encoder.path={self.name}), or use plait encode.",
+            f"random. Train one (encoder=pretrained encoder.path={self.name}), or use plait "
+            "encode.",
         )
 
     def predict_rows(self, rows: Iterable[Row], decoding: Decoding) -> Iterator[dict[str, Any]]:
@@ -120,7 +121,7 @@ def _rows(texts: Texts) -> Iterator[Row]:
             all(isinstance(part, str) for part in parts),
             f"{text!r} is neither a string nor a pair of strings.",
         )
-        yield Row(*parts)  # type: ignore[arg-type]
+        yield Row(*parts)
 
 
 def load(

@@ -1,8 +1,6 @@
 """The processes that share a run. Plait's launcher and torchrun describe them the same way."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -97,16 +95,14 @@ def started_by_launcher(config: TrainerConfig) -> bool:
     return "RANK" in environ and "LOCAL_WORLD_SIZE" in environ
 
 
-@contextmanager
-def join(config: TrainerConfig) -> Iterator[World]:
+def join(config: TrainerConfig) -> World:
     kind, numbers = accelerator_of(config), device_numbers(config)
     if not started_by_launcher(config):
         if config.num_nodes > 1:
             raise PlaitError(
                 f"trainer.num_nodes={config.num_nodes} needs torchrun or srun to start it."
             )
-        yield World(torch.device(kind, numbers[0] if kind == "cuda" else None))
-        return
+        return World(torch.device(kind if kind == "cpu" else f"{kind}:{numbers[0]}"))
     rank, size, local_rank, local_size = (
         int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     )
@@ -124,7 +120,6 @@ def join(config: TrainerConfig) -> Iterator[World]:
         )
         device = torch.device("cuda", numbers[local_rank])
         torch.cuda.set_device(device)
-    dist.init_process_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo")
-    yield World(device, rank, size, local_size)
-    # Not after an error: closing waits for the others, who may be waiting for this one.
-    dist.destroy_process_group()
+    if not dist.is_initialized():  # a script may train several times
+        dist.init_process_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo")
+    return World(device, rank, size, local_size)

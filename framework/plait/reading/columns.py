@@ -32,8 +32,8 @@ def choose_columns(
     labelled = reading.target is not Target.NONE
     # CoNLL's reader has already used the positions.
     chosen = {} if table.unit == "sentence at line" else reading.chosen()
-    if not labelled or not reading.needs_label:
-        chosen = {role: name for role, name in chosen.items() if role != "label" or labelled}
+    if not labelled:
+        chosen.pop("label", None)
     found = {role: _find(source, table, role, name) for role, name in chosen.items()}
     require(
         len(set(found.values())) == len(found),
@@ -49,7 +49,8 @@ def choose_columns(
     def settle(role: str, candidates: list[int]) -> None:
         if len(candidates) > 1:
             raise _ambiguous(source, table, role, candidates)
-        found.update({role: candidate for candidate in candidates})
+        if candidates:
+            found[role] = candidates[0]
 
     if "text" not in found:
         pairs = [pair for pair in PAIR_NAMES if all(len(free([name])) == 1 for name in pair)]
@@ -101,7 +102,8 @@ def _find(source: str, table: Table, role: str, name: str) -> int:
         return int(name)
     require(
         matches,
-        f"{source}: data.{role}={name} names no column. The columns are {listing(table.names, 40)}.",
+        f"{source}: data.{role}={name} names no column. The columns are "
+        f"{listing(table.names, 40)}.",
     )
     return matches[0]
 

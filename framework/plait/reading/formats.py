@@ -147,7 +147,9 @@ def table_from_dicts(
 ) -> Table:
     """A table from typed rows. Classes that `datasets` has numbered get their names back."""
     described = [features.get(name) for name in names]
-    inner = [each.get("feature", each) if isinstance(each, dict) else {} for each in described]
+    inner: list[Any] = [
+        each.get("feature", each) if isinstance(each, dict) else {} for each in described
+    ]
     classes = [each.get("names") if isinstance(each, dict) else None for each in inner]
 
     def named(value: Any, known: list[str] | None) -> Any:

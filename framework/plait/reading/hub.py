@@ -21,10 +21,11 @@ from plait.reading.table import Reading
 class Hub:
     def __init__(self, data: DataConfig) -> None:
         self.data = data
-        self.name = str(Path(data.hub or "").expanduser())
+        folder = Path(data.hub or "").expanduser()
+        # A folder called "text" or "json" would otherwise be taken for a loader's name.
+        self.name = str(folder.absolute() if folder.is_dir() else folder)
         self.files: dict[str, list[str]] = {}
         self.saved: Any = None
-        folder = Path(self.name)
         datasets.disable_progress_bars() if folder.is_dir() else datasets.enable_progress_bars()
         with self._explained():
             if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():

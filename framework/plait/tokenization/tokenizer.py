@@ -31,7 +31,7 @@ class SpecialTokens:
 class Tokenizer:
     """Treats all text as ordinary: a literal `[SEP]` in a corpus is not the special token."""
 
-    def __init__(self, definition: str, special: SpecialTokens = SpecialTokens()) -> None:  # noqa: B008
+    def __init__(self, definition: str, special: SpecialTokens = SpecialTokens()) -> None:
         self.definition = definition  # the text of tokenizer.json
         self.special = special
         self.backend = self._load()
@@ -45,6 +45,7 @@ class Tokenizer:
         self.start_id: int = ids["start"]
         self.end_id: int = ids["end"]
         self.mask_id: int = ids["mask"]
+        self.joins_spaces = isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel)
         added = self.backend.get_added_tokens_decoder()
         self.is_special: NDArray[np.bool_] = np.zeros(self.vocab_size, dtype=bool)
         self.is_special[[*ids.values(), *(key for key in added if added[key].special)]] = True

@@ -10,7 +10,7 @@ from plait.registry import PRETRAINED
 
 MAX_LENGTH = 128
 SAMPLE_VOCABULARY = 4096
-SAMPLE_EPOCHS = {Target.NONE: 4}  # and 3 with labels; sized for a few minutes on two cores
+SAMPLE_EPOCHS = 2  # a few minutes on two cores
 MOST_EPOCHS = 20
 MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 
@@ -40,7 +40,7 @@ def settle(config: Config, model: Model, steps_per_epoch: int | None) -> int:
 def _epochs(config: Config, target: Target, steps_per_epoch: int, pretrained: bool) -> int:
     """Whole epochs: the usual number, or more if that would be too few steps to learn in."""
     if uses_sample(config.data):
-        return 1 if pretrained else SAMPLE_EPOCHS.get(target, 3)
+        return 1 if pretrained else SAMPLE_EPOCHS
     least, steps = (3, 300) if target is not Target.NONE else (1, 300 if pretrained else 3000)
     return min(MOST_EPOCHS, max(least, math.ceil(steps / steps_per_epoch)))
 

@@ -11,8 +11,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from plait.console import say
+from plait.data.cache import digest
 from plait.errors import RunFailed
 from plait.files import write_json
 from plait.model.folder import save_model
@@ -85,6 +87,7 @@ class Keeper(pl.Callback):
             if is_best:
                 save_model(self.module.model, self.folder.model, state.step)
             about = {"monitor": self.monitor, "minimise": self.minimise, "steps": self.module.steps}
+            about["yardstick"] = self._yardstick()
             write_json(self.folder.history, about | {"validations": state.validations})
         if self.is_done() and state.step < self.module.steps:
             say(f"Stopping early: {self.monitor} has not improved in {state.stale} validations.")
@@ -92,15 +95,25 @@ class Keeper(pl.Callback):
         self._boundary(trainer, save=is_best or trainer.should_stop or self.is_done())
         self.started_at = time.monotonic()
 
+    def _yardstick(self) -> str:
+        """Equal for runs whose monitored scores can be compared."""
+        task, data = self.module.model.task, self.config.data
+        tokenizer = task.scores_tokens and task.tokenizer.fingerprint
+        # Held-out rows change with the seed, yet stand for the same data.
+        return digest(
+            task.name, self.monitor, tokenizer, data.validation or data.train, data.hub, data.subset
+        )
+
     def _boundary(self, trainer: pl.Trainer, save: bool) -> None:
         options, step = self.config.checkpoint, self.state.step
-        overdue = time.monotonic() - self.saved_at > 60 * options.every_n_minutes
-        overdue, *heard = self.world.add_up(
-            [overdue, *(self.signal == each for each in STOP_SIGNALS)]
-        )  # type: ignore[assignment]
+        late = time.monotonic() - self.saved_at > 60 * options.every_n_minutes
+        overdue, *heard = self.world.add_up([late, *(self.signal == each for each in STOP_SIGNALS)])
         stop = next((each for each, count in zip(STOP_SIGNALS, heard, strict=True) if count), None)
         if save or overdue or stop or step % (options.every_n_steps or math.inf) == 0:
             self._log_training(trainer)
+            # A step's loss is from before its update, which may be the one that went wrong.
+            size = torch.nn.utils.get_total_norm(self.module.parameters(), math.inf)
+            self._require_finite(size.item(), "largest weight")
             save_checkpoint(self.folder.checkpoint, self.module, self.data)
             self.saved_at = self.started_at = time.monotonic()
         if stop:
@@ -144,4 +157,5 @@ class Keeper(pl.Callback):
     def on_train_end(self, *_: Any) -> None:
         self.exits.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

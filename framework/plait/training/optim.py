@@ -28,7 +28,7 @@ def heights(model: Model) -> dict[int, int]:
 
     The layers are the encoder's first ModuleList. What is registered before it lies below.
     """
-    layers = next(
+    layers: Any = next(
         (each for each in model.encoder.children() if isinstance(each, nn.ModuleList)), []
     )
     found = {
@@ -79,7 +79,7 @@ class Muon(torch.optim.AdamW):
         self.momentum = momentum
         self._step_supports_amp_scaling = False  # so that fp16 unscales before `step`
 
-    def step(self, closure: Callable[[], Any] | None = None) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if closure:
             closure()
         with torch.no_grad():
@@ -102,7 +102,7 @@ class Muon(torch.optim.AdamW):
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Five Newton-Schulz steps, which bring the singular values near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
-    result = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    result: Tensor = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
     with torch.autocast(matrix.device.type, torch.bfloat16, enabled=matrix.is_cuda):
         for _ in range(5):
             gram = result @ result.T

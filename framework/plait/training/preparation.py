@@ -39,10 +39,14 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     source = open_model(config.encoder["path"]) if pretrained else None
     blueprint = _inherited(config, source) if source else None  # may refuse, so it comes first
 
-    reading = Reading(config.data, tasks[config.task["name"]].target)
-    corpus = load_corpus(config.data, reading, config.seed)
+    task = tasks[config.task["name"]]
+    corpus = load_corpus(config.data, Reading(config.data, task.target), config.seed)
     for line in summarise(corpus):
         say(line)
+    require(
+        "text_pair" in corpus.whole_train.columns or not task.needs_pairs,
+        f"task={task.name} needs pairs of texts. Name such data, and its data.text_pair column.",
+    )
     if checkpoint:
         blueprint = _restored(config, checkpoint, corpus)
     blueprint = blueprint or _new(config, corpus)

@@ -44,4 +44,5 @@ class Progress(pl.Callback):
         if not self.bar.disable:
             self.bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

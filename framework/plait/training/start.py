@@ -7,9 +7,10 @@ from typing import Any
 
 from plait.config.compose import Request
 from plait.config.schema import Config
-from plait.console import quiet_libraries, start_transcript
+from plait.console import start_transcript
 from plait.contract.encoder import EncoderSpec
-from plait.data.corpus import find_shards
+from plait.contract.rows import Target
+from plait.data.corpus import find_shards, uses_sample
 from plait.errors import require
 from plait.files import read_json
 from plait.model.model import choose_direction
@@ -48,10 +49,10 @@ def start(request: Request) -> Result:
     else:
         from plait.training.run import run  # Lightning takes seconds to import
 
-        with quiet_libraries(), join(config.trainer) as world:
-            named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
-            folder = RunFolder(world.gather(named)[0])
-            run(config, folder, world)
+        world = join(config.trainer)
+        named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
+        folder = RunFolder(world.gather(named)[0])
+        run(config, folder, world)
     return Result(folder.path, read_json(folder.metrics))
 
 
@@ -65,6 +66,13 @@ def check(config: Config) -> None:
         direction = choose_direction(encoder, tasks[config.task["name"]])
         size = config.tokenizer.vocab_size or 1
         encoder.validate(options, EncoderSpec(size, data.max_length or MAX_LENGTH, direction))
+    task = tasks[config.task["name"]]
+    require(
+        not uses_sample(data)
+        or (task.target in (Target.NONE, Target.LABEL) and not task.needs_pairs),
+        f"The embedded sample holds single texts with class names, which task={task.name} cannot "
+        "use. Name your own data with data.train=FILE.",
+    )
     if data.hub is None:
         require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
     require(

@@ -42,7 +42,8 @@ def build_extensions(key: str, entries: dict[str, Any], folder: RunFolder) -> It
             # A config may come from someone else's run folder, so it cannot call just anything.
             require(
                 isinstance(kind, type) and issubclass(kind, base),
-                f"{key}.{name}._target_={entry['_target_']} is not a pytorch_lightning {base.__name__}.",
+                f"{key}.{name}._target_={entry['_target_']} is not a pytorch_lightning "
+                f"{base.__name__}.",
             )
             if "save_dir" in inspect.signature(kind).parameters:
                 options.setdefault("save_dir", str(folder.path.absolute()))
@@ -81,6 +82,9 @@ def build_trainer(
         accelerator=world.device.type,
         precision=config.trainer.precision or default_precision(world.device),  # type: ignore[arg-type]
         max_epochs=1,
+        # The keeper decides when to validate. These make callbacks act then, not at the very end.
+        val_check_interval=1,
+        check_val_every_n_epoch=None,
         logger=loggers or False,
         callbacks=callbacks,
         default_root_dir=folder.path,

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /encoder: pretrained
+  - override /task: classification
+
+encoder: {path: google-bert/bert-base-uncased}
+data: {hub: nyu-mll/glue, subset: mrpc}
+monitor: f1

@@ -1,0 +1,258 @@
+"""Checks of an encoder alone. Each raises AssertionError with the fault and its usual cause."""
+
+import copy
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from plait.contract.encoder import Encoder, EncoderOutput, EncoderSpec
+from plait.contract.tokens import Tokens
+from plait.errors import PlaitError
+from plait.training.probe import require_shapes
+
+VOCABULARY = 40
+FIRST_ORDINARY = 5
+
+
+def expect(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def close(one: Tensor, other: Tensor) -> bool:
+    """Equal but for rounding, relative to the larger of the two."""
+    if one.shape != other.shape or not one.numel():
+        return one.shape == other.shape
+    return bool((one - other).abs().max() <= 1e-6 + 2e-4 * max(one.abs().max(), other.abs().max()))
+
+
+def random_rows(*lengths: int, seed: int = 0) -> list[list[int]]:
+    generator = torch.Generator().manual_seed(seed)
+    return [
+        torch.randint(FIRST_ORDINARY, VOCABULARY, (n,), generator=generator).tolist()
+        for n in lengths
+    ]
+
+
+def _changed(row: list[int], start: int, stop: int) -> list[int]:
+    return [
+        FIRST_ORDINARY + (token == FIRST_ORDINARY) if start <= n < stop else token
+        for n, token in enumerate(row)
+    ]
+
+
+def gradients(module: torch.nn.Module, loss: Tensor) -> dict[str, Tensor | None]:
+    trainable = {name: each for name, each in module.named_parameters() if each.requires_grad}
+    if not loss.requires_grad:
+        return dict.fromkeys(trainable)
+    found = torch.autograd.grad(loss, list(trainable.values()), allow_unused=True)
+    return dict(zip(trainable, found, strict=True))
+
+
+def same_gradients(one: dict[str, Tensor | None], other: dict[str, Tensor | None]) -> bool:
+    def joined(found: dict[str, Tensor | None]) -> Tensor:
+        parts = [(found[name], one[name] if other[name] is None else other[name]) for name in one]
+        return torch.cat(
+            [
+                (torch.zeros_like(like) if each is None else each).flatten()
+                for each, like in parts
+                if like is not None
+            ]
+        )
+
+    return close(joined(one), joined(other))
+
+
+def _weighted(*outputs: Tensor) -> Tensor:
+    """A plain sum would have no gradient after a layer norm."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.stack(
+        [(each * torch.randn(each.shape, generator=generator)).sum() for each in outputs]
+    ).sum()
+
+
+def check_shapes(encoder: Encoder) -> None:
+    tokens = Tokens.pad(random_rows(7, 4, 5))
+    try:
+        require_shapes(encoder, tokens, encoder(tokens))
+    except PlaitError as error:
+        raise AssertionError(str(error)) from None
+
+
+def check_repeatable(encoder: Encoder) -> None:
+    tokens = Tokens.pad(random_rows(7, 4))
+    expect(
+        close(encoder(tokens).pooled_output, encoder(tokens).pooled_output),
+        "The same input gives two outputs in evaluation. Usually F.dropout lacks "
+        "training=self.training, or a state is kept between calls.",
+    )
+
+
+def check_padding(encoder: Encoder) -> None:
+    rows = random_rows(4, 11, 7)
+    together = encoder(Tokens.pad(rows))
+    for number, row in enumerate(rows):
+        alone = encoder(Tokens.pad([row]))
+        expect(
+            close(alone.sequence_output[0], together.sequence_output[number, : len(row)]),
+            "A row's sequence_output changes with its padding or its neighbours. Usually "
+            "tokens.mask is ignored, a backward pass reads the padding first, or batch and time "
+            "are swapped.",
+        )
+        expect(
+            close(alone.pooled_output[0], together.pooled_output[number]),
+            "A row's pooled_output changes with its padding. Use tokens.last(hidden) or "
+            "tokens.mean(hidden): hidden[:, -1] and an RNN's final state lie in the padding.",
+        )
+
+
+def check_causal(encoder: Encoder) -> None:
+    (row,) = random_rows(10)
+    for cut in (1, 5, 9):
+        output = [
+            encoder(Tokens.pad([each])).sequence_output for each in (row, _changed(row, cut, 10))
+        ]
+        expect(
+            close(output[0][0, :cut], output[1][0, :cut]),
+            f"The future leaks: changing tokens from {cut} on changes earlier outputs, so an LM "
+            "would copy its answer. Usually the causal mask is missing, a convolution is padded "
+            "on both sides, or something is normalised over time.",
+        )
+
+
+def check_bidirectional(encoder: Encoder) -> None:
+    (row,) = random_rows(10)
+    for side, changed in (("Later", _changed(row, 5, 10)), ("Earlier", _changed(row, 0, 4))):
+        one, other = (encoder(Tokens.pad([each])).sequence_output[0, 4] for each in (row, changed))
+        expect(
+            not close(one, other),
+            f"{side} tokens do not affect a position, though the encoder is built bidirectional. "
+            "Read spec.direction, or declare only the directions that it has.",
+        )
+
+
+def check_pooled(encoder: Encoder) -> None:
+    (row,) = random_rows(6)
+    one, other = encoder(Tokens.pad([row, _changed(row, 1, 5)])).pooled_output
+    expect(
+        not close(one, other),
+        "pooled_output does not depend on the text between [CLS] and [SEP]. Usually a causal "
+        "encoder pools position 0, which has seen nothing: use tokens.last(hidden).",
+    )
+
+
+def check_gradients(encoder: Encoder) -> None:
+    rows = random_rows(9, 6)
+    tokens = Tokens.pad(rows, segments=[[n >= 3 for n in range(len(row))] for row in rows])
+    output = encoder(tokens)
+    found = gradients(encoder, _weighted(output.sequence_output[tokens.mask], output.pooled_output))
+    idle = [name for name, each in found.items() if each is None]
+    expect(
+        not idle,
+        f"No gradient reaches {', '.join(idle)}. Usually a layer is built but never called, or a "
+        "tensor is detached. Freeze what is meant to stay fixed.",
+    )
+    registered = {id(each) for each in encoder.parameters()}
+    stray = [each for each in _leaves(encoder(tokens)) if id(each) not in registered]
+    expect(
+        not stray,
+        "forward uses weights that the optimiser cannot see. Usually layers are kept in a plain "
+        "list and not an nn.ModuleList, or are created inside forward.",
+    )
+
+
+def _leaves(output: EncoderOutput) -> Iterator[Tensor]:
+    waiting, seen = [output.sequence_output.grad_fn, output.pooled_output.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions]
+            yield from [node.variable] if hasattr(node, "variable") else []
+
+
+def check_select(encoder: Encoder) -> None:
+    tokens = Tokens.pad(random_rows(9, 4, 6))
+    for positions in (tokens.positions([[0, 3, 8], [], [5]]), tokens.real[:0]):
+        fast, plain = (
+            encoder.select(tokens, positions)[:2],
+            Encoder.select(encoder, tokens, positions)[:2],
+        )
+        expect(
+            all(map(close, fast, plain)),
+            "select gives other outputs than forward. Positions index the flattened (batch * "
+            "time) grid, padding included; and is_causal is wrong for a subset of queries.",
+        )
+        expect(
+            same_gradients(*(gradients(encoder, _weighted(*each)) for each in (fast, plain))),
+            "select gives other gradients than forward. Usually something in it is detached.",
+        )
+
+
+def check_state(encoder: Encoder) -> None:
+    rows, cuts = random_rows(10, 8), (6, 3)  # ragged, so a state taken in the padding shows
+    first = encoder(Tokens.pad([row[:cut] for row, cut in zip(rows, cuts, strict=True)]))
+    expect(
+        isinstance(first.state, Tensor) and len(first.state) == len(rows),
+        "A recurrent encoder must return its state as one tensor with the batch first.",
+    )
+    rest = encoder(
+        Tokens.pad([row[cut:] for row, cut in zip(rows, cuts, strict=True)]), first.state
+    )
+    whole = encoder(Tokens.pad(rows)).sequence_output
+    expect(
+        all(
+            close(rest.sequence_output[n, : len(rows[n]) - cut], whole[n, cut : len(rows[n])])
+            for n, cut in enumerate(cuts)
+        ),
+        "Two windows with a carried state differ from one long window. Usually the state "
+        "passed in is ignored, or the one returned has run on through the padding.",
+    )
+
+
+def _finite(encoder: Encoder, tokens: Tokens) -> bool:
+    output = encoder(tokens)
+    values = [output.sequence_output[tokens.mask].float(), output.pooled_output.float()]
+    found = gradients(encoder, _weighted(*values)).values()
+    return all(each.isfinite().all() for each in (*values, *found) if each is not None)
+
+
+def check_one_token(encoder: Encoder) -> None:
+    expect(
+        _finite(encoder, Tokens.pad(random_rows(1)))
+        and _finite(encoder, Tokens.pad(random_rows(1, 5))),
+        "A row of one token gives NaN or infinity. Usually a softmax has every key masked, or "
+        "something divides by the length minus one.",
+    )
+
+
+def check_bf16(encoder: Encoder) -> None:
+    # oneDNN has no bf16 recurrent kernels on older CPUs, which is no fault of the plugin's.
+    with (
+        torch.autocast("cpu", torch.bfloat16),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+    ):
+        try:
+            finite = _finite(copy.deepcopy(encoder).train(), Tokens.pad(random_rows(7, 4)))
+        except (RuntimeError, TypeError) as error:
+            raise AssertionError(
+                f"It fails under bf16, the default on a GPU: {error} Usually a tensor is made "
+                "without the dtype of its neighbours."
+            ) from error
+    expect(finite, "It gives NaN or infinity under bf16. Usually a constant is out of range.")
+
+
+def encoder_checks(encoder: Encoder, spec: EncoderSpec) -> list[Callable[[Encoder], None]]:
+    """The checks that apply to what the encoder declares."""
+    return [
+        check_shapes,
+        check_repeatable,
+        check_padding,
+        check_causal if spec.causal else check_bidirectional,
+        check_pooled,
+        check_gradients,
+        *[check_select] * (type(encoder).select is not Encoder.select),
+        *[check_state] * (encoder.recurrent and spec.causal),
+        check_one_token,
+        check_bf16,
+    ]

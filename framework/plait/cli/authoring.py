@@ -1,0 +1,97 @@
+"""`plait plugins`, `plait new` and `plait check`."""
+
+import argparse
+import dataclasses
+import keyword
+import re
+import string
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from plait.checks.runner import run_checks
+from plait.errors import PlaitError, RunFailed, require
+from plait.registry import PRETRAINED, config_class, discover, encoders, failures, origin, tasks
+
+TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def plugins(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    sides: list[tuple[Any, Any]] = [(encoders, tasks), (tasks, encoders)]
+    for registry, partners in sides:
+        print(f"{registry.kind}s")
+        for name in registry.names():
+            try:
+                plugin = registry[name]
+            except PlaitError as error:
+                print(f"  {name}: {error}")
+                continue
+            defaults = dataclasses.asdict(config_class(plugin)())
+            fitting = [
+                each.name
+                for each in partners.usable()
+                if set(each.directions) & set(plugin.directions)
+            ]
+            about = (plugin.__doc__ or "").strip().partition("\n")[0]
+            print(f"  {name}: {about}" if about else f"  {name}")
+            options = " ".join(
+                f"{key}={'null' if value is None else value}" for key, value in defaults.items()
+            )
+            print(
+                textwrap.fill(
+                    options or "none",
+                    100,
+                    initial_indent="    options: ",
+                    subsequent_indent=" " * 13,
+                )
+            )
+            print(f"    with:    {', '.join(fitting)}\n    from:    {origin(plugin)}")
+        print()
+    for path, failure in failures.items():
+        print(f"Could not import {path}: {failure.splitlines()[-1]}")
+
+
+def new(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("kind", choices=("encoder", "task"))
+    parser.add_argument("name", help="such as my_encoder")
+    options = parser.parse_args(arguments)
+    kind, name, folder = options.kind, options.name, Path("plugins")
+    require(
+        re.fullmatch(r"(?!test_|conftest)[a-z][a-z0-9_]*", name) and not keyword.iskeyword(name),
+        f"{name} cannot name a plugin. Use small letters, digits and _, and do not start with "
+        "test_.",
+    )
+    files = {folder / f"{name}.py": kind, folder / f"test_{name}.py": "test"}
+    taken = name in (*encoders.names(), *tasks.names(), PRETRAINED) or any(map(Path.exists, files))
+    require(not taken, f"There is a plugin called {name} already. Choose another name.")
+    folder.mkdir(exist_ok=True)
+    # The class must not shadow a name that the template imports.
+    title = name.title().replace("_", "").removesuffix(kind.title()) or "My"
+    for path, template in files.items():
+        text = string.Template((TEMPLATES / f"{template}.py.txt").read_text(encoding="utf-8"))
+        path.write_text(text.substitute(name=name, title=title + kind.title()), encoding="utf-8")
+    prefix = "" if folder.resolve() in discover() else "PLAIT_PLUGINS=plugins "
+    pair = (
+        f"encoder={name} task=classification" if kind == "encoder" else f"encoder=bert task={name}"
+    )
+    print(f"Wrote {' and '.join(map(str, files))}. Check it, then train it:")
+    print(f"  {prefix}plait check {name}\n  {prefix}plait train {pair}")
+
+
+def check(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("name", help="an encoder or a task")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="the plugin's options")
+    options = parser.parse_args(arguments)
+    problems = []
+    for name, problem in run_checks(options.name, options.overrides):
+        print(
+            f"FAILED  {name}\n{textwrap.indent(problem, ' ' * 8)}"
+            if problem
+            else f"ok      {name}",
+            flush=True,
+        )
+        problems.append(problem)
+    if any(problems):
+        raise RunFailed(f"{sum(map(bool, problems))} of {len(problems)} checks failed.")
+    print(f"All {len(problems)} checks passed.")

@@ -1,0 +1,142 @@
+"""The sweep's record of trials, in Optuna's journal storage."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, IntDistribution, distribution_to_json
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import Trial, TrialState
+
+from plait.config.structure import flatten
+from plait.errors import listing, require
+from plait.files import read_json
+from plait.model.model import FORMAT_VERSION, require_readable
+from plait.registry import tasks
+from plait.sweeping.space import Space
+from plait.training.folder import RunFolder
+
+JOURNAL = "study.journal"
+STAGES = 20  # trials differ in length, so they are compared at equal shares of it
+FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")
+
+
+class _Unlocked:
+    """The folder's lock already keeps out other writers. Optuna's would outlive a killed one."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Study:
+    def __init__(self, space: Space, folder: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.space, self.folder, self.options = space, folder, space.config.sweep
+        task = tasks[space.config.task["name"]]
+        minimise = (space.config.monitor or task.objective).endswith(task.minimised)
+        self.optuna = optuna.create_study(
+            study_name="plait",
+            storage=JournalStorage(JournalFileBackend(str(folder / JOURNAL), _Unlocked())),  # type: ignore[arg-type]
+            direction="minimize" if minimise else "maximize",
+            pruner=optuna.pruners.MedianPruner(self.options.startup_trials, STAGES // 5),
+            load_if_exists=True,
+        )
+        self._require_same_sweep()
+        self.grid = space.grid() if self.options.name == "grid" else None
+        self.size = (
+            len(self.grid) if self.grid else max(self.options.trials, len(self.optuna.trials))
+        )
+        self._interrupted = self.optuna.get_trials(states=[TrialState.RUNNING])
+
+    def _require_same_sweep(self) -> None:
+        ranges = {key: distribution_to_json(each) for key, each in self.space.dimensions.items()}
+        settings = flatten(dataclasses.asdict(self.space.config))
+        settings = {key: value for key, value in settings.items() if key not in FREE_KEYS}
+        if "sweep" not in self.optuna.user_attrs:
+            described = {"format_version": FORMAT_VERSION, "space": ranges, "settings": settings}
+            self.optuna.set_user_attr("sweep", described)
+        saved = self.optuna.user_attrs["sweep"]
+        require_readable(saved, self.folder / JOURNAL)
+        changed = [
+            key for key in ranges | saved["space"] if ranges.get(key) != saved["space"].get(key)
+        ]
+        changed = changed or [
+            key for key in saved["settings"] if saved["settings"][key] != settings.get(key)
+        ]
+        require(
+            not changed,
+            f"{self.folder} holds a sweep with a different search space or settings: "
+            f"{listing(changed)}. Repeat its command, or name another run_dir.",
+        )
+        self.space.dimensions = {key: self.space.dimensions[key] for key in saved["space"]}
+
+    def run_folder(self, number: int) -> RunFolder:
+        return RunFolder(self.folder / f"trial-{number:03}")
+
+    def history(self, number: int) -> dict[str, Any] | None:
+        path = self.run_folder(number).history
+        return read_json(path) if path.exists() else None
+
+    def next_trial(self) -> Trial | None:
+        """An interrupted trial, or a new one, with all its parameters."""
+        count = len(self.optuna.get_trials(deepcopy=False))
+        waiting = self.optuna.get_trials(states=[TrialState.WAITING])
+        number = self._interrupted[0].number if self._interrupted else count
+        # A seed for each trial: with one for the sweep, a restart would repeat the first draws.
+        seed = (self.space.config.seed * 100_003 + number) % 2**32
+        startup = self.options.startup_trials if self.options.name == "tpe" else self.size
+        self.optuna.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup)
+        if self._interrupted:
+            trial = Trial(self.optuna, self._interrupted.pop(0)._trial_id)
+        elif waiting or count < self.size:
+            if self.grid and not waiting:
+                self.optuna.enqueue_trial(self.grid[count])
+            trial = self.optuna.ask()
+        else:
+            return None
+        for key, each in self.space.dimensions.items():
+            if isinstance(each, CategoricalDistribution):
+                trial.suggest_categorical(key, each.choices)
+            elif isinstance(each, IntDistribution):
+                trial.suggest_int(key, each.low, each.high, step=each.step, log=each.log)
+            else:
+                trial.suggest_float(key, each.low, each.high, log=each.log)  # type: ignore[attr-defined]
+        return trial
+
+    def prunes(self, trial: Trial) -> bool:
+        """Pass on the trial's new validation scores. If they lag, record it as pruned."""
+        history = self.history(trial.number)
+        if self.grid or not self.options.prune or not history:
+            return False
+        known = set(self.optuna.get_trials(deepcopy=False)[trial.number].intermediate_values)
+        for validation in history["validations"]:
+            stage, value = (
+                round(STAGES * validation["step"] / history["steps"]),
+                validation.get(history["monitor"]),
+            )
+            if stage not in known and value is not None:
+                known.add(stage)
+                trial.report(value, stage)
+                if history["validations"][-1]["step"] < history["steps"] and trial.should_prune():
+                    self.optuna.tell(trial, state=TrialState.PRUNED)
+                    return True
+        return False
+
+    def record(self, trial: Trial, reason: str) -> None:
+        """Close a trial whose process has ended. `reason` is why, should it have no result."""
+        folder, history = self.run_folder(trial.number), self.history(trial.number)
+        if history and folder.metrics.exists():
+            self.prunes(trial)  # its last scores are the yardstick for later trials
+            if self.optuna.get_trials(deepcopy=False)[trial.number].state.is_finished():
+                return
+            value = read_json(folder.metrics)["validation"].get(history["monitor"])
+            if value is not None:
+                self.optuna.tell(trial, value)
+                return
+            reason = f"Its validation {history['monitor']} is undefined."
+        trial.set_user_attr("reason", reason)
+        self.optuna.tell(trial, state=TrialState.FAIL)

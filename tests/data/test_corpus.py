@@ -1,0 +1,108 @@
+import os
+import time
+import tracemalloc
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import plait
+from helpers import train, write
+from plait import Target
+from plait.config.schema import DataConfig
+from plait.data.cache import cached
+from plait.data.corpus import load_corpus
+from plait.data.split import PIECE
+from plait.reading.table import Reading
+
+
+def splits(path, target=Target.LABEL, seed=0):
+    data = DataConfig(train=path and str(path))
+    return load_corpus(data, Reading(data, target), seed).splits
+
+
+def test_the_hold_out_is_seeded_and_stratified_on_a_sorted_file():
+    rows = [f"text {n},{label}" for n, label in enumerate("a" * 170 + "b" * 29 + "c")]
+    path = write("a.csv", "\n".join(["text,label", *rows]))
+    held = [list(splits(path, seed=seed)["validation"]) for seed in (0, 0, 1)]
+    assert Counter(row.label for row in held[0]) == {"a": 17, "b": 3}
+    assert held[0] == held[1] != held[2]
+
+
+@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+def test_copies_stay_on_one_side(target):
+    rows = [
+        f"{'Text' if copy else 'text'} {n},{(n + copy) % 2}"
+        for copy in range(3)
+        for n in range(100)
+    ]
+    found = splits(write("a.csv", "\n".join(["text,label", *rows])), target)
+    sides = [{row.text.lower() for row in found[name]} for name in ("train", "validation")]
+    assert sides[1]
+    assert not sides[0] & sides[1]
+    assert found["train"].rows + found["validation"].rows == 300
+
+
+def test_the_sample_keeps_held_out_texts_out_of_training():
+    sides = [{row.text.lower() for row in split} for split in splits(None).values()]
+    assert len(set.union(*sides)) == sum(map(len, sides)) > 30_000
+
+
+def test_an_edit_is_noticed_at_the_same_size_and_time():
+    path = write("a.txt", "one\ntwo\nsix\n")
+    before = path.stat()
+    splits(path, Target.NONE)
+    write(path, "one\nten\nsix\n")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "ten" in [row.text for split in splits(path, Target.NONE).values() for row in split]
+
+
+def test_other_settings_do_not_tokenize_again(corpora, monkeypatch):
+    train("encoder=bert", *corpora["mlm"], "trainer.max_steps=1")
+    monkeypatch.setattr(plait.tasks["mlm"], "prepare", lambda *_: 1 / 0)
+    train(
+        "encoder=basic_rnn",
+        *corpora["mlm"],
+        "optim.lr=0.1",
+        "task.mask_probability=0.3",
+        "trainer.max_steps=1",
+    )
+    with pytest.raises(ZeroDivisionError):
+        train("encoder=bert", *corpora["mlm"], "data.max_length=9")
+
+
+def test_an_interrupted_or_concurrent_build_leaves_no_bad_cache(tmp_path):
+    builds = []
+
+    def interrupted(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    def slow(folder):
+        builds.append(folder)
+        time.sleep(0.2)
+        (folder / "whole").touch()
+
+    with pytest.raises(KeyboardInterrupt):
+        cached("test", str(tmp_path), interrupted)
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(
+            lambda _: [each.name for each in cached("test", str(tmp_path), slow).iterdir()], "ab"
+        )
+    assert list(found) == [["whole"], ["whole"]]
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize("unit", ["word{} ", "第{}句。"])
+def test_one_huge_line_is_cut_without_loss_in_bounded_memory(unit):
+    text = "".join(unit.format(number) for number in range(1_500_000))
+    path = write("one.txt", text)
+    tracemalloc.start()
+    found = splits(path, Target.NONE)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    rows = sorted((row for split in found.values() for row in split), key=lambda row: row.number)
+    assert "".join(row.text for row in rows) == text
+    assert all(len(row.text) <= PIECE and row.text[0] in "w 第" for row in rows)
+    assert found["train"].rows == 1
+    assert peak < path.stat().st_size / 2

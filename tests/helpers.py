@@ -1,0 +1,150 @@
+"""Small corpora, short runs and real processes for the tests."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import plait
+from plait.config.schema import DataConfig, TokenizerConfig
+from plait.reading.entries import joined
+from plait.reading.shards import read_file
+from plait.reading.table import Reading
+from plait.tokenization.learning import learn_tokenizer
+
+ROOT = Path(__file__).parent.parent
+PLAIT = [sys.executable, "-m", "plait"]
+QUICK = [
+    "batch_size=8",
+    "data.max_length=24",
+    "loggers.tensorboard=null",
+    "trainer.accelerator=cpu",
+]
+SMALL = [*QUICK, "encoder.hidden_size=32"]
+TOPICS = {"animal": ["cat", "dog", "horse"], "food": ["rice", "soup", "bread"]}
+FILLER = ["the", "a", "very", "small", "old", "is", "here", "today", "unbelievably"]
+
+
+class Output(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def refuses(self, *words):
+        assert self.status == 2, self.err
+        assert "Traceback" not in self.err
+        assert [word for word in words if word not in self.err] == [], self.err
+        return True
+
+
+def sentences(count, seed=0):
+    generator = random.Random(seed)
+    for number in range(count):
+        topic = list(TOPICS)[number % 2]
+        words = generator.choices(FILLER, k=generator.randint(2, 9))
+        words.insert(generator.randrange(len(words)), generator.choice(TOPICS[topic]))
+        yield words, topic
+
+
+def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1))):
+    """65 rows leave a last batch of one, and the held-out sets are smaller than a batch."""
+    files = {
+        "lm": "txt",
+        "mlm": "txt",
+        "classification": "csv",
+        "regression": "tsv",
+        "token_classification": "conll",
+    }
+    for seed, (name, count) in enumerate(sizes):
+        rows = list(sentences(count, seed))
+        content = {
+            "txt": [" ".join(words) + " ." for words, _ in rows],
+            "csv": ["text,label", *(f"{' '.join(words)},{topic}" for words, topic in rows)],
+            "tsv": [
+                "sentence1\tsentence2\tscore",
+                *(
+                    f"{' '.join(words)}\t{topic}\t{100 * len(topic) + len(words)}"
+                    for words, topic in rows
+                ),
+            ],
+            "conll": [
+                "".join(
+                    f"{word}\t{f'B-{topic}' if word in TOPICS[topic] else 'O'}\n" for word in words
+                )
+                for words, topic in rows
+            ],
+        }
+        for kind, lines in content.items():
+            (folder / f"{name}.{kind}").write_text("\n".join(lines) + "\n")
+    return {
+        task: [f"task={task}", *(f"data.{name}={folder / name}.{kind}" for name, _ in sizes)]
+        for task, kind in files.items()
+    }
+
+
+def train(*overrides):
+    sizes = QUICK if "encoder=pretrained" in overrides else SMALL
+    length = [] if any("trainer.max_" in each for each in overrides) else ["trainer.max_steps=12"]
+    return plait.train([*sizes, *length, *overrides])
+
+
+def last_weights(run_dir):
+    return torch.load(Path(run_dir, "checkpoints", "last.ckpt"), "cpu", weights_only=True)[
+        "weights"
+    ]
+
+
+def assert_same_weights(one, other, tolerance=0.0):
+    torch.testing.assert_close(last_weights(one), last_weights(other), atol=tolerance, rtol=0)
+
+
+def process(*arguments, **options):
+    done = subprocess.run(
+        [*PLAIT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    return Output(done.returncode, done.stdout, done.stderr)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def read(path, target=plait.Target.LABEL, **options):
+    """A file's rows as tuples of the fields that they have."""
+    entries = joined(read_file(Path(path), Reading(DataConfig(**options), target)))
+    return [tuple(field for field in entry.row[:5] if field is not None) for entry in entries]
+
+
+def tokenizer_for(texts, name="word", **options):
+    return learn_tokenizer(TokenizerConfig(name, **options), texts, sum(map(len, texts)))
+
+
+def task_for(name, tokenizer, max_length=16, labels=(), **options):
+    plugin, config = plait.tasks.configure({"name": name, **options})
+    return plugin(config, plait.TaskSpec(tokenizer, tokenizer.vocab_size, max_length, labels))
+
+
+def encoder_for(name, direction=plait.Direction.BIDIRECTIONAL, vocab_size=40, **options):
+    torch.manual_seed(0)
+    plugin, config = plait.encoders.configure({"name": name, "hidden_size": 32, **options})
+    return plugin(config, plait.EncoderSpec(vocab_size, 256, direction)).eval()

@@ -1,0 +1,130 @@
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics as reference
+
+import plait
+from helpers import encoder_for, sentences, task_for, tokenizer_for, write
+from plait import Row
+from plait_plugins.tasks.token_classification import entities
+
+TOKENIZER = tokenizer_for(["a b c"], "wordpiece")
+LEARN = "trainer.max_steps=60", "optim.lr=1e-2"
+
+
+def scored(task, **records):
+    head = task.build_head(encoder_for("bert"))
+    return task.score(head, {name: torch.as_tensor(each) for name, each in records.items()}, {})
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        (("0", "1"), 1),
+        (("equivalent", "not_equivalent"), 0),
+        (("好评", "差评"), 0),
+        (("a", "b", "c", "d"), None),
+    ],
+)
+def test_classification_metrics_match_scikit_learn(labels, positive):
+    targets, guesses = torch.randint(
+        min(3, len(labels)), (2, 50), generator=torch.Generator().manual_seed(0)
+    )
+    found = scored(
+        task_for("classification", TOKENIZER, labels=labels), targets=targets, guesses=guesses
+    )
+    average = {"average": "macro"} if positive is None else {"pos_label": positive}
+    assert found["f1"] == pytest.approx(reference.f1_score(targets, guesses, **average))
+    assert found["mcc"] == pytest.approx(reference.matthews_corrcoef(targets, guesses), abs=1e-6)
+    assert found["confusion"]["counts"] == reference.confusion_matrix(targets, guesses).tolist()
+    assert found["per_class"][labels[1]]["precision"] == pytest.approx(
+        reference.precision_score(targets, guesses, average=None)[1]
+    )
+
+
+def test_class_weights_give_torchs_weighted_mean():
+    task = task_for("classification", TOKENIZER, labels=("x", "y"), class_weights="balanced")
+    encoder = encoder_for("bert")
+    head = task.build_head(encoder).eval()
+    examples = list(task.prepare([Row("a", label="x")] * 3 + [Row("b", label="y")]))
+    task.initialise(head, examples, True)
+    batch = task.collate([task.draw(each, None, True) for each in examples])
+    loss = task.forward(encoder, head, batch).losses["label"] / batch.counts["label"]
+    logits = head(encoder.pool(batch.tokens))
+    torch.testing.assert_close(
+        loss,
+        torch.nn.functional.cross_entropy(
+            logits, batch.targets["labels"], torch.tensor([1.0, 3.0])
+        ),
+    )
+
+
+def test_correlations_match_scipy_and_are_undefined_for_a_constant():
+    task, targets, guesses = task_for("regression", TOKENIZER), [1.0, 2, 2, 5, 3], [0.5, 3, 1, 4, 4]
+    found = scored(task, targets=targets, guesses=guesses)
+    assert found["pearson"] == pytest.approx(stats.pearsonr(targets, guesses)[0])
+    assert found["spearman"] == pytest.approx(stats.spearmanr(targets, guesses)[0], abs=1e-5)
+    assert scored(task, targets=targets, guesses=[1.0] * 5)["pearson"] is None
+
+
+def test_regression_learns_targets_far_from_one(trained):
+    scores = trained("bert", "regression", *LEARN).metrics["validation"]
+    assert scores["loss"] < scores["baseline_loss"] / 20
+
+
+def test_labels_map_through_the_saved_names_whatever_their_order(trained, cli):
+    run = trained("bert", "classification", *LEARN)
+    rows = [f"{topic};{' '.join(words)}" for words, topic in sentences(20, 7) if topic == "food"]
+    write("food.csv", "\n".join(["label;text", *rows]))
+    (found,) = cli("evaluate", run.run_dir, "data.test=food.csv").lines
+    assert (
+        found["accuracy"],
+        found["baseline_accuracy"],
+        found["per_class"]["food"]["support"],
+    ) == (1, 0, 10)
+    write("new.csv", "text,label\nthe cat,animal\na car,vehicle\n")
+    assert cli("evaluate", run.run_dir, "data.test=new.csv").refuses("line 3", "vehicle")
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ("B-X I-X O B-X B-Y I-X", [("X", 0, 1), ("X", 3, 3), ("Y", 4, 4), ("X", 5, 5)]),
+        ("I-X I-X B-X", [("X", 0, 1), ("X", 2, 2)]),
+        ("S-a-b B-X M-X E-X E-X", [("a-b", 0, 0), ("X", 1, 3), ("X", 4, 4)]),
+    ],
+)
+def test_entities(tags, expected):
+    assert entities(tags.split()) == expected
+
+
+def test_every_word_is_tagged_once_and_entities_cross_windows():
+    task = task_for("token_classification", TOKENIZER, 6, ("B-X", "I-X", "O"))
+    words, tags = (
+        ["a", "\u200b", "abcabcabc", "b", "", "c", "a", "b"],
+        ["O", "B-X", "I-X", "I-X", "O", "B-X", "I-X", "I-X"],
+    )
+    examples = list(task.prepare([Row("", words=words, tags=tags)]))
+    assert len(examples) > 2
+    assert max(len(each["ids"]) for each in examples) <= 6
+    batch = task.collate(examples[::-1])
+    assert batch.counts == {"tag": 8}
+    records = batch.targets["words"]
+    guesses = torch.where(records[:, 1] == 7, 2, records[:, 2])  # the second entity ends too soon
+    found = scored(task, words=records, guesses=guesses)
+    assert (found["f1"], found["support"], found["accuracy"]) == (0.5, 2, 7 / 8)
+
+
+def test_plain_tags_are_scored_by_accuracy():
+    assert (
+        task_for("token_classification", TOKENIZER, labels=("NOUN", "VERB")).objective == "accuracy"
+    )
+
+
+def test_predicted_entities_point_into_the_text(trained):
+    model = plait.load(trained("bert", "token_classification", *LEARN).run_dir)
+    text = "the  old " * 20 + "Soup is here"
+    assert model.predict([text, ""]) == [
+        {"entities": [{"label": "food", "start": 180, "end": 184, "text": "Soup"}]},
+        {"entities": []},
+    ]

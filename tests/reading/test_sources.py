@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import datasets
+import pytest
+
+from helpers import sentences, train, write
+
+
+def texts(output):
+    return [row["text"] for row in output.lines]
+
+
+def test_folders_globs_and_lists(cli, monkeypatch, tmp_path):
+    for name in ("b.txt", "a.txt", "deep/c.txt", ".hidden.txt", "README.md"):
+        write(f"语料 [1]/{name}", name)
+    assert texts(cli("data", "data.train=语料 [1]")) == ["a.txt", "b.txt", "deep/c.txt"]
+    assert texts(cli("data", "data.train=语料*/?.txt")) == ["a.txt", "b.txt"]
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert texts(cli("data", "data.train=[~/语料 [1]/b.txt,语料 [1]]")) == [
+        "b.txt",
+        "a.txt",
+        "deep/c.txt",
+    ]
+    assert cli("data", "data.train=语料 [1]/aa.txt").refuses("aa.txt", "Did you mean a.txt")
+
+
+def test_a_folder_of_all_splits_is_not_trained_on_whole(cli):
+    write("set/train.txt", "a")
+    write("set/test.txt", "b")
+    assert cli("data", "data.train=set").refuses("test.txt", "data.test")
+
+
+def test_the_summary_counts_labels_and_overlap_and_obeys_no_markup(cli):
+    write("[red]a.csv", "text,label\nsame,[red]\nother,:smile:\nthird,:smile:\n")
+    write("b.csv", "text,label\nsame,[red]\nnew,[red]\n")
+    output = cli("data", "data.train=[red]a.csv", "data.validation=b.csv")
+    assert output.lines[0] == {"text": "same", "label": "[red]"}
+    for words in (
+        "3 rows, [red]a.csv",
+        ":smile: (2), [red] (1)",
+        "is a header",
+        "1 of these texts",
+    ):
+        assert words in output.err
+    write("b.csv", "text,label\nsame,[red]\nnew,odd\n")
+    assert cli("data", "task=classification", "data.train=[red]a.csv", "data.test=b.csv").refuses(
+        "b.csv, line 3", "'odd'"
+    )
+
+
+def test_too_many_labels_are_refused(cli):
+    write("a.csv", "text,label\n" + "".join(f"a,{number}\n" for number in range(50_001)))
+    assert cli("data", "task=classification", "data.train=a.csv").refuses("50,000", "data.label")
+
+
+def test_a_hub_folder_of_csv_files_keeps_its_text_and_takes_slices(cli):
+    write("set/train.csv", "text,label\nnull,01\nNA,1\nc,01\nd,1\n")
+    assert cli("data", "data.hub=set", "task=classification").lines[0] == {
+        "text": "null",
+        "label": "01",
+    }
+    assert texts(cli("data", "data.hub=set", "data.train=train[:50%]+train[-1:]")) == [
+        "null",
+        "NA",
+        "d",
+    ]
+    assert cli("data", "data.hub=set", "data.train=trian").refuses("Did you mean train")
+    assert cli("data", "data.hub=nobody/nothing").refuses("nobody/nothing")
+
+
+def write_glue(subset, columns, names):
+    """A folder laid out like GLUE's, whose test labels are -1."""
+    label = datasets.ClassLabel(names=names) if names else datasets.Value("float32")
+    features = datasets.Features(
+        dict.fromkeys(columns, datasets.Value("string"))
+        | {"label": label, "idx": datasets.Value("int32")}
+    )
+    splits = (
+        ["train", "validation", "test"]
+        if subset != "mnli"
+        else ["train", "validation_matched", "test_matched"]
+    )
+    card = f"---\nconfigs:\n- config_name: {subset}\n  data_files:\n"
+    for split in splits:
+        rows = [
+            dict.fromkeys(columns, " ".join(words))
+            | {"label": -1 if "test" in split else n % len(names or "ab"), "idx": n}
+            for n, (words, _) in enumerate(sentences(12))
+        ]
+        card += f"  - split: {split}\n    path: {subset}/{split}-*\n"
+        datasets.Dataset.from_list(rows, features).to_parquet(
+            f"glue/{subset}/{split}-00000-of-00001.parquet"
+        )
+    write("glue/README.md", card + "---\n")
+
+
+GLUE = {
+    "cola": (["sentence"], ["unacceptable", "acceptable"], "acceptable"),
+    "sst2": (["sentence"], ["negative", "positive"], "positive"),
+    "mrpc": (["sentence1", "sentence2"], ["not_equivalent", "equivalent"], "equivalent"),
+    "qqp": (["question1", "question2"], ["not_duplicate", "duplicate"], "duplicate"),
+    "qnli": (["question", "sentence"], ["entailment", "not_entailment"], "entailment"),
+    "rte": (["sentence1", "sentence2"], ["entailment", "not_entailment"], "entailment"),
+    "mnli": (["premise", "hypothesis"], ["entailment", "neutral", "contradiction"], None),
+    "stsb": (["sentence1", "sentence2"], None, None),
+}
+
+
+@pytest.mark.parametrize("subset", GLUE)
+def test_glue_recipes(subset, trained):
+    columns, names, positive = GLUE[subset]
+    write_glue(subset, columns, names)
+    start = trained("bert", "mlm").run_dir
+    run = train(
+        f"experiment=glue_{subset}",
+        "encoder=pretrained",
+        f"encoder.path={start}",
+        "data.hub=glue",
+        "trainer.max_steps=2",
+    )
+    described = (run.run_dir / "model" / "model.json").read_text()
+    assert all(f'"{name}"' in described for name in [*columns, *(names or [])])
+    assert "test" not in run.metrics
+    assert run.metrics["validation"]["rows"] == 12
+    assert run.metrics["validation"].get("positive_label") == positive
+
+
+@pytest.mark.parametrize("streaming", ["false", "true"])
+def test_a_data_set_that_only_datasets_can_read(streaming, cli):
+    features = datasets.Features(
+        text=datasets.Value("string"), label=datasets.ClassLabel(names=["x", "y"])
+    )
+    table = datasets.Dataset.from_dict({"text": ["null", "b"], "label": [1, 0]}, features)
+    datasets.DatasetDict(train=table).save_to_disk("saved")
+    write("arrow/train.arrow", next(iter(Path("saved/train").glob("*.arrow"))).read_bytes())
+    for folder in ("saved", "arrow"):
+        output = cli(
+            "data", f"data.hub={folder}", "task=classification", f"data.streaming={streaming}"
+        )
+        assert output.lines == [{"text": "null", "label": "y"}, {"text": "b", "label": "x"}]

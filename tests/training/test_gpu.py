@@ -1,0 +1,87 @@
+import pytest
+import torch
+
+import plait
+from helpers import assert_same_weights, train
+from meddlers import meddle
+from plait.errors import RunFailed
+
+pytestmark = pytest.mark.gpu
+GPU = "trainer.accelerator=cuda"
+LEARN = "trainer.max_steps=60", "optim.lr=1e-2", "encoder.dropout=0"
+
+
+@pytest.mark.parametrize(
+    "task", ["lm", "mlm", "classification", "regression", "token_classification"]
+)
+@pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
+def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained):
+    common = "encoder.dropout=0", "optim.eps=1e-4"
+    on_cpu = trained(encoder, task, *common)
+    assert_same_weights(
+        train(f"encoder={encoder}", *corpora[task], *common, GPU, "trainer.precision=32").run_dir,
+        on_cpu.run_dir,
+        1e-3,
+    )
+    for precision in ("bf16", "16"):
+        run = train(
+            f"encoder={encoder}", *corpora[task], *common, GPU, f"trainer.precision={precision}"
+        )
+        # fp16 skips its first steps while it finds its scale.
+        assert run.metrics["validation_last"]["loss"] == pytest.approx(
+            on_cpu.metrics["validation_last"]["loss"], rel=0.02 if precision == "bf16" else 0.25
+        )
+    assert plait.load(run.run_dir).predict([("a [MASK]", "cat")])
+
+
+@pytest.mark.parametrize("optim", ["adamw", "muon", "sgd"])
+def test_fp16_learns_with_every_optimiser(optim, corpora):
+    run = train(
+        "encoder=modernbert",
+        *corpora["classification"],
+        *LEARN,
+        GPU,
+        "trainer.precision=16",
+        f"optim={optim}",
+        *["optim.lr=0.1"] * (optim == "sgd"),
+    )
+    assert run.metrics["validation"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("encoder", "task"), [("bert", "mlm"), ("lstm", "lm")])
+@pytest.mark.parametrize("precision", ["bf16", "16"])
+def test_a_deterministic_resume_is_bit_exact(encoder, task, precision, corpora):
+    settings = [
+        f"encoder={encoder}",
+        *corpora[task],
+        GPU,
+        "trainer.deterministic=true",
+        f"trainer.precision={precision}",
+    ]
+    try:
+        with pytest.raises(RunFailed):
+            train(*settings, "run_dir=run", *meddle("Terminate", step=5))
+        assert_same_weights(plait.train(["resume=run"]).run_dir, train(*settings).run_dir)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "task"), [("bert", "mlm"), ("modernbert", "classification"), ("basic_rnn", "lm")]
+)
+def test_no_step_waits_for_the_device(encoder, task, corpora):
+    assert (
+        train(f"encoder={encoder}", *corpora[task], GPU, *meddle("ForbidWaiting")).metrics["step"]
+        == 12
+    )
+
+
+def test_compiling_serves_every_batch_shape_and_changes_nothing(corpora):
+    settings = ["encoder=bert", *corpora["mlm"], GPU, "encoder.dropout=0", "trainer.max_steps=40"]
+    counters = torch._dynamo.utils.counters
+    counters.clear()
+    compiled = train(*settings, "compile=true")
+    assert 0 < counters["stats"]["unique_graphs"] <= 12  # training and evaluation, not 40 shapes
+    assert compiled.metrics["validation"]["loss"] == pytest.approx(
+        train(*settings).metrics["validation"]["loss"], rel=0.02
+    )

@@ -1,0 +1,192 @@
+"""Several real processes, on gloo."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import plait
+from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, train, wait_until, write
+from meddlers import meddle
+
+# Adam turns rounding noise in a gradient that should be zero into whole steps, unless eps is large.
+EXACT = [
+    "encoder.dropout=0",
+    "optim.eps=1e-4",
+    "trainer.max_steps=12",
+    "trainer.val_check_interval=4",
+]
+CASES = [
+    ("basic_rnn", "lm"),
+    ("bert", "lm"),
+    ("bert", "mlm"),
+    ("basic_rnn", "mlm"),
+    ("bert", "mlm", "data.streaming=true"),
+    ("bert", "classification", "task.class_weights={food:3}"),
+    ("lstm", "classification"),
+    ("modernbert", "regression"),
+    ("bert", "token_classification"),
+]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def assert_same_run(folder, alone):
+    assert_same_weights(folder, alone.run_dir, 2e-5)
+    metrics = json.loads(Path(folder, "metrics.json").read_text())
+    for split in ("validation", "test"):
+        numbers = {
+            key: value for key, value in alone.metrics[split].items() if not isinstance(value, dict)
+        }
+        assert {key: metrics[split][key] for key in numbers} == pytest.approx(numbers, rel=1e-4)
+    assert metrics["train"]["tokens"] == alone.metrics["train"]["tokens"]
+
+
+def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step(corpora, trained):
+    runs = {
+        f"run-{number}-{micro}": [
+            *SMALL,
+            f"encoder={encoder}",
+            *corpora[task],
+            *EXACT,
+            *extra,
+            f"micro_batch_size={micro}",
+            *meddle("CountSyncs"),
+        ]
+        for number, (encoder, task, *extra) in enumerate(CASES)
+        for micro in ("null", 3)
+    }
+    write(
+        "many.py",
+        f"import plait\nfor name, run in {runs!r}.items():\n    plait.train([*run, 'run_dir=' + "
+        "name])\n",
+    )
+    common = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    agents = [subprocess.Popen([*common, f"--node-rank={rank}", "many.py"]) for rank in (0, 1)]
+    assert [agent.wait(400) for agent in agents] == [0, 0]
+    for number, (encoder, task, *extra) in enumerate(CASES):
+        for micro in ("null", 3):
+            assert_same_run(f"run-{number}-{micro}", trained(encoder, task, *EXACT, *extra))
+            assert [each.read_text() for each in Path(f"run-{number}-{micro}").glob("syncs-*")] == [
+                "12",
+                "12",
+            ]
+
+
+def test_slurm_tasks_write_one_run_folder(corpora, trained):
+    shared = {
+        "SLURM_NTASKS": "2",
+        "SLURM_NNODES": "1",
+        "SLURM_NODEID": "0",
+        "SLURM_JOB_ID": "5",
+        "SLURM_JOB_NAME": "test",
+    }
+    shared |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    command = [*PLAIT, "train", *SMALL, "encoder=bert", *corpora["mlm"], *EXACT]
+    ranks = [
+        subprocess.Popen(command, env=os.environ | shared | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
+        for n in "01"
+    ]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    (folder,) = Path("runs").iterdir()
+    assert_same_run(folder, trained("bert", "mlm", *EXACT))
+
+
+def test_a_signal_to_one_rank_stops_both_and_one_process_takes_over(corpora, trained):
+    settings = [*SMALL, "encoder=basic_rnn", *corpora["lm"], *EXACT, "run_dir=run"]
+    output = process("train", *settings, "trainer.devices=2", *meddle("Terminate", step=2, rank=1))
+    assert (output.status, output.err.count("plait train resume=run")) == (143, 1)
+    plait.train(["resume=run", "trainer.devices=1"])
+    assert_same_run("run", trained("basic_rnn", "lm", *EXACT))
+
+
+def test_ctrl_c_on_two_devices_resumes_bit_for_bit_with_dropout(corpora, cli):
+    settings = [
+        "train",
+        *SMALL,
+        "encoder=lstm",
+        *corpora["lm"],
+        "trainer.max_steps=12",
+        "trainer.devices=2",
+        *meddle("Dawdle"),
+    ]
+    hold = write("hold-broken", "")
+    parent = subprocess.Popen([*PLAIT, *settings, "run_dir=broken"])
+    wait_until(Path("waiting").exists)
+    parent.send_signal(signal.SIGINT)
+    assert cli("train", "resume=broken", "trainer.devices=1").refuses("in use")
+    hold.unlink()
+    assert parent.wait(60) == 130
+    resumed = plait.train(["resume=broken"])
+    assert_same_weights("broken", plait.train([*settings[1:], "run_dir=whole"]).run_dir)
+    (scores,) = process(
+        "evaluate", "broken", corpora["lm"][3], "trainer.devices=2", "trainer.accelerator=cpu"
+    ).lines
+    assert scores == pytest.approx(resumed.metrics["test"])
+
+
+def test_when_one_rank_dies_the_other_stops(corpora):
+    parent = subprocess.Popen(
+        [
+            *PLAIT,
+            "train",
+            *SMALL,
+            *corpora["lm"],
+            "trainer.devices=2",
+            *meddle("Die", step=2, rank=1),
+        ],
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    wait_until(lambda: len(psutil.Process(parent.pid).children()) == 2)
+    ranks = psutil.Process(parent.pid).children()
+    assert "ended by SIGKILL" in parent.communicate(timeout=120)[1]
+    assert parent.returncode == 137
+    assert not any(rank.is_running() for rank in ranks)
+
+
+def test_runs_survive_kill_9():
+    done = subprocess.run(
+        [sys.executable, ROOT / "scripts/kill_and_resume.py", "--kills=3"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_pretraining_recipe_at_a_tiny_size(corpora):
+    text = Path(corpora["lm"][1].partition("=")[2]).read_text().splitlines()
+    for shard in range(3):
+        write(
+            f"wiki/train-{shard}.jsonl",
+            "\n".join(
+                json.dumps({"id": n, "title": "T", "text": line})
+                for n, line in enumerate(text[shard::3])
+            ),
+        )
+    run = train(
+        "experiment=pretrain_bert",
+        "data.hub=wiki",
+        "data.subset=null",
+        "encoder.num_layers=1",
+        "trainer.max_steps=3",
+        "trainer.devices=2",
+    )
+    assert run.metrics["train"]["rows"] + run.metrics["validation"]["rows"] == 65
+    assert "2 × cpu" in (run.run_dir / "train.log").read_text()
