@@ -1,9 +1,5 @@
 # @package _global_
 # The first half of pretrain-then-fine-tune. Add data.train=FILE, or use the embedded sample.
-defaults:
-  - override /encoder: modernbert
-  - override /task: mlm
-  - override /optim: muon
+defaults: [fast_pretrain, _self_]
 
-task: {mask_probability: 0.3}
 run_dir: runs/pretrained

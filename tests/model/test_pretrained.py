@@ -132,7 +132,7 @@ def test_layer_decay_slows_each_layer_down(trained, corpora):
 def test_the_two_recipes_chain(corpora):
     train("experiment=pretrain", *corpora["mlm"])
     run = plait.train(["experiment=finetune", *corpora["classification"], "trainer.max_steps=1"])
-    assert "the modernbert encoder" in (run.run_dir / "train.log").read_text()
+    assert "the bert encoder" in (run.run_dir / "train.log").read_text()
 
 
 @pytest.fixture

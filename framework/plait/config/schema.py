@@ -234,6 +234,7 @@ class Config:
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     monitor: str | None = None
+    score_test: bool = True  # a sweep turns it off in its trials
     early_stopping: EarlyStoppingConfig = field(default_factory=EarlyStoppingConfig)
     loggers: dict[str, Any] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)

@@ -97,7 +97,9 @@ class Driver:
             folder = study.run_folder(trial.number)
             # The same arguments again continue an unfinished run, or a finished one's report.
             where = f"resume={folder.path}" if folder.metrics.exists() else f"run_dir={folder.path}"
-            request = study.space.request(trial.params).plus("sweep.name=grid", where)
+            request = study.space.request(trial.params).plus(
+                "sweep.name=grid", "score_test=false", where
+            )
             arguments = [
                 "train",
                 *(Request([where]) if folder.metrics.exists() else request).arguments(),

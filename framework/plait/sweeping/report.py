@@ -228,5 +228,6 @@ def _write_best(study: Study, setting: Setting, name: str) -> str:
         study.run_folder(choose(setting.trials, key=lambda each: each.value or 0).number)
     )
     config.run_dir, config.sweep = None, SweepConfig()
+    config.score_test = study.space.config.score_test
     write_text(study.folder / f"{name}.yaml", to_yaml(config))
     return shlex.join(["plait", "train", "--config-dir", str(study.folder), "--config-name", name])

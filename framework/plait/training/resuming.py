@@ -15,7 +15,7 @@ from plait.training.folder import RunFolder
 # These do not change what is learned. Data may move, since its content is checked instead.
 FREE_ON_RESUME = re.compile(
     r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
-    r"|micro_batch_size|compile|run_dir|resume|data\.(workers|train|validation|test|hub)"
+    r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub)"
     r"|encoder\.(gradient_checkpointing|attention)"
 )
 

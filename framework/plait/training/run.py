@@ -147,4 +147,4 @@ def _final_metrics(
         "validation": last if best_step == state.step else scored("validation"),
         "validation_last": last,
     }
-    return metrics | ({"test": scored("test")} if "test" in examples else {})
+    return metrics | ({"test": scored("test")} if "test" in examples and config.score_test else {})

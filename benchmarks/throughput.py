@@ -1,0 +1,224 @@
+"""Training throughput beside the peers: same rows, shape, precision and threads, taking turns."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from plait.config.compose import Request, compose
+from plait.data.corpus import SAMPLE_FOLDER
+from plait.data.plan import Plan
+from plait.training.preparation import prepare
+
+ROUNDS = 3
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
+
+
+@dataclass
+class Case:
+    name: str
+    overrides: list[str]
+    steps: int  # in one turn
+    peer: dict[str, Any]
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # more contenders
+
+
+def cases(options: argparse.Namespace) -> list[Case]:
+    on_gpu = options.device == "cuda"
+    more: dict[str, dict[str, Any]] = {"peer, allocator raised": {"environment": ALLOCATOR}}
+    if on_gpu:
+        more = {"peer, compiled": {"compile": True}, "Plait, compiled": {"extra": ["compile=true"]}}
+
+    def mlm(preset: str, batch: int, full: bool, steps: int, length: int = 128) -> Case:
+        name = f"{preset} MLM, {batch} {f'full rows of {length}' if full else 'natural lines'}"
+        overrides = [f"encoder={preset}", "task=mlm", f"task.pack={full}", f"batch_size={batch}"]
+        overrides += [
+            f"data.train={options.text}",
+            f"data.max_length={length}",
+            f"tokenizer.path={options.tokenizer}",
+        ]
+        shape = compose(Request(overrides)).encoder
+        peer = {
+            "loop": "transformers_loop",
+            "tokenizer": options.tokenizer,
+            "encoder": shape["name"],
+        }
+        peer |= {"width": shape["hidden_size"], "layers": shape["num_layers"]}
+        grouped = (
+            {"peer, grouped by length": {"group": True}} if "modern" in preset and not full else {}
+        )
+        return Case(name, overrides, steps, peer, more | grouped)
+
+    if on_gpu:
+        return [mlm("bert_base", 256, False, 10), mlm("bert_base", 64, True, 10, 512)]
+    tuning = [
+        "encoder=pretrained",
+        f"encoder.path={options.model}",
+        "task=classification",
+        f"data.train={options.labelled}",
+    ]
+    rnn = [
+        "encoder=basic_rnn",
+        "encoder.hidden_size=200",
+        "encoder.num_layers=2",
+        "task=lm",
+        "tokenizer=word",
+    ]
+    rnn += [f"data.train={options.words}", "batch_size=20", "data.max_length=35"]
+    return [
+        *(mlm("bert_mini", 32, full, 1) for full in (False, True)),
+        *(mlm("bert_base", 8, full, 1) for full in (False, True)),
+        *(mlm("modernbert_mini", 32, full, 2) for full in (False, True)),
+        Case(
+            "MiniLM fine-tuning, batch 32",
+            tuning,
+            3,
+            {"loop": "trainer_loop", "model": options.model},
+            more,
+        ),
+        Case("basic_rnn LM, 2 × 200, batch 20 × 35", rnn, 15, {"loop": "rnn_loop"}, more),
+    ]
+
+
+def matrix_peak(device: str) -> float:
+    """The best rate of a large product, in FLOP/s: float32 on a CPU, bf16 on a GPU."""
+    size, dtype, repeats = (
+        (8192, torch.bfloat16, 10) if device == "cuda" else (2048, torch.float32, 1)
+    )
+    one, other, out = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(3))
+    rates = []
+    for _ in range(10):
+        started = time.perf_counter()
+        for _ in range(repeats):
+            torch.mm(one, other, out=out)
+        out[0, 0].item()
+        rates.append(2 * size**3 * repeats / (time.perf_counter() - started))
+    return max(rates)
+
+
+def flops_per_token(peer: dict[str, Any], vocab_size: int, lengths: list[int]) -> float:
+    """The products that Plait's BERT really makes, forward and backward, with 15% masked."""
+    width, layers = peer["width"], peer["layers"]
+    context = sum(length**2 for length in lengths) / sum(lengths)
+    dense = (12 * layers - 9 * 0.85) * width**2 + 0.15 * width * (width + vocab_size)
+    return 6 * (dense + 2 * layers * context * width)
+
+
+class Contender:
+    def __init__(self, job: dict[str, Any], log: Path) -> None:
+        self.log, self.turns = log, []
+        command = [sys.executable, str(Path(__file__).with_name("contenders.py")), json.dumps(job)]
+        with log.open("w") as errors:
+            environment = os.environ | job.get("environment", {})
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                env=environment,
+            )
+
+    def order(self, steps: int) -> None:
+        print(steps, file=self.process.stdin, flush=True)
+
+    def reply(self) -> dict[str, float]:
+        return json.loads(self.process.stdout.readline() or sys.exit(self.log.read_text()))
+
+    @property
+    def speed(self) -> float:
+        return sum(turn["tokens"] for turn in self.turns) / sum(
+            turn["seconds"] for turn in self.turns
+        )
+
+
+def measure(case: Case, device: str, scratch: Path) -> None:
+    config = compose(Request(case.overrides))
+    prepared = prepare(config, None)
+    model, examples = prepared.model, prepared.examples["train"]
+    plan = Plan(
+        examples.take,
+        len(examples),
+        config.batch_size,
+        config.seed,
+        model.task.carries_state(model.encoder),
+    )
+    warmup = 1 + max(1, case.steps // 2)
+    steps = [plan[step].examples for step in range(warmup + ROUNDS * case.steps)]
+    (scratch / "rows.jsonl").write_text("".join(json.dumps(rows) + "\n" for rows in steps))
+    common = {
+        "device": device,
+        "rows": str(scratch / "rows.jsonl"),
+        "warmup": warmup,
+        "vocab_size": model.blueprint.vocab_size,
+    }
+    common["labels"] = len(model.blueprint.labels)
+    del prepared, model
+
+    contenders = {}
+    for number, (name, variant) in enumerate({"Plait": {}, "peer": {}, **case.variants}.items()):
+        ours = [
+            *case.overrides,
+            *variant.get("extra", []),
+            f"trainer.accelerator={device}",
+            f"run_dir={scratch / str(number)}",
+        ]
+        job = {"loop": "plait_loop", "overrides": ours} if name.startswith("Plait") else case.peer
+        contenders[name] = Contender(common | job | variant, scratch / f"{number}.log")
+    for each in contenders.values():  # starting and warming up are not timed, so they overlap
+        each.order(warmup - 1)
+    for each in contenders.values():
+        each.reply(), each.reply()
+    for _ in range(ROUNDS):
+        for each in contenders.values():
+            each.order(case.steps)
+            each.turns.append(each.reply())
+    for each in contenders.values():
+        each.process.communicate()
+
+    lengths, peak = [len(row["ids"]) for rows in steps for row in rows], matrix_peak(device)
+    for name, each in contenders.items():
+        note = f"Plait is {contenders['Plait'].speed / each.speed:.2f}×"
+        if name.startswith("Plait"):
+            note = ""
+            if case.peer.get("encoder") == "bert":
+                share = (
+                    each.speed * flops_per_token(case.peer, common["vocab_size"], lengths) / peak
+                )
+                note = f"{share:.0%} of {peak / 1e9:,.0f} GFLOP/s"
+        memory = each.turns[-1]["memory"] / 1e9
+        print(
+            f"| {case.name * (name == 'Plait')} | {name} | "
+            f"{each.speed:,.0f} | {memory:.2f} | {note} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    sample = str(SAMPLE_FOLDER / "train.tsv")
+    parser.add_argument("--text", default=sample, help="for MLM, such as WikiText-2")
+    parser.add_argument("--labelled", default=sample, help="for fine-tuning, such as SST-2")
+    parser.add_argument("--words", default=sample, help="for the RNN, such as Penn Treebank")
+    parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    options = parser.parse_args()
+    print("| Work | Contender | Tokens/s | Peak GB | |\n|---|---|--:|--:|---|", flush=True)
+    for case in cases(options):
+        if options.only in case.name:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(case, options.device, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

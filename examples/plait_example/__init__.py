@@ -1,0 +1,1 @@
+"""Plait imports every module of this package, and searches its `conf` folder."""

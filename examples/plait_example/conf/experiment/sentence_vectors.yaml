@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /encoder: text_cnn
+  - override /task: contrastive
+
+batch_size: 64

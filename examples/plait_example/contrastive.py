@@ -1,0 +1,51 @@
+"""Sentence vectors from pairs that belong together, with the other rows as negatives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plait import Batch, Encoder, Example, Row, Task, TaskOutput, tasks
+
+
+@tasks.register("contrastive")
+class Contrastive(Task):
+    """Pull each text towards its pair, and away from the other pairs in its micro-batch."""
+
+    needs_pairs = True
+    couples_rows = True
+
+    @dataclass
+    class Config:
+        temperature: float = 0.05
+
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        sides = [self.inputs([Row(row.texts[side]) for row in rows]) for side in (0, 1)]
+        for one, other in zip(*sides, strict=True):
+            yield {
+                "ids": one["ids"],
+                "other": other["ids"],
+                "truncated": one["truncated"] or other["truncated"],
+            }
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        both = [{"ids": example[side]} for side in ("ids", "other") for example in examples]
+        return Batch(self.pad(both), targets={}, counts={"match": len(examples)})
+
+    def build_head(self, encoder: Encoder) -> nn.Module:
+        return nn.Identity()  # the vectors are pooled_output itself, as `plait encode` prints it
+
+    def forward(self, encoder: Encoder, head: nn.Module, batch: Batch) -> TaskOutput:
+        texts, pairs = F.normalize(encoder.pool(batch.tokens), dim=1).chunk(2)
+        logits = texts @ pairs.T / self.config.temperature  # (texts, pairs)
+        own = torch.arange(len(logits), device=logits.device)
+        loss = F.cross_entropy(logits, own, reduction="sum")
+        return TaskOutput({"match": loss}, {"right": logits.argmax(1) == own})
+
+    def score(
+        self, head: nn.Module, records: dict[str, Tensor], losses: dict[str, float]
+    ) -> dict[str, Any]:
+        return {"accuracy": records["right"].double().mean().item()}

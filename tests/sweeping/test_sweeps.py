@@ -1,0 +1,226 @@
+import csv
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+import plait
+from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, wait_until, write
+from meddlers import meddle
+from plait.config.compose import Request
+from plait.sweeping import report as reporting
+from plait.sweeping.space import read_space
+from plait.sweeping.study import Study
+
+RATES = "optim.lr=tag(log,interval(1e-4,1e-2))"
+
+
+def results(folder="sweep"):
+    with Path(folder, "results.csv").open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_grid_on_two_devices_equals_its_runs_alone(corpora, cli):
+    common = [*SMALL, *corpora["lm"], "trainer.max_steps=6", "trainer.devices=2"]
+    assert cli("train", "-m", *common, "optim.lr=1e-3,1e-2", "run_dir=sweep").status == 0
+    assert [(row["optim.lr"], row["status"]) for row in results()] == [
+        ("0.001", "complete"),
+        ("0.01", "complete"),
+    ]
+    assert len(list(Path("sweep").rglob("metrics.json"))) == 2
+    for number, rate in enumerate([1e-3, 1e-2]):
+        assert_same_weights(
+            f"sweep/trial-00{number}", plait.train([*common, f"optim.lr={rate}"]).run_dir
+        )
+
+
+def test_a_killed_search_continues_and_its_best_can_be_rerun(corpora, cli):
+    command = [
+        "train",
+        "-m",
+        *SMALL,
+        *corpora["classification"],
+        "trainer.max_steps=8",
+        "checkpoint.every_n_steps=2",
+        *meddle("Dawdle"),
+    ]
+    command += ["sweep=tpe", "sweep.trials=6", RATES, "run_dir=sweep"]
+    hold = write("hold-trial-002", "")
+    driver = subprocess.Popen([*PLAIT, *command])
+    wait_until(Path("waiting").exists, 300)
+    (trial,) = psutil.Process(driver.pid).children()
+    driver.kill()
+    wait_until(lambda: not trial.is_running() or trial.status() == psutil.STATUS_ZOMBIE, 10)
+    before, finished_at = results(), Path("sweep/trial-000/metrics.json").stat().st_mtime_ns
+    assert [row["status"] for row in before] == ["complete", "complete", "running"]
+    hold.unlink()
+
+    assert cli(*command, "optim.warmup=0,0.1").refuses("different search space", "optim.warmup")
+    output = cli(*command)
+    after = results()
+    assert [row["trial"] for row in after] == list("012345")
+    assert {row["status"] for row in after} == {"complete"}
+    assert [row["optim.lr"] for row in after[:3]] == [row["optim.lr"] for row in before]
+    assert len({row["optim.lr"] for row in after}) == 6
+    assert Path("sweep/trial-000/metrics.json").stat().st_mtime_ns == finished_at
+    assert "after step 4" in Path("sweep/trial-002/train.log").read_text()
+    assert "test" not in json.loads(Path("sweep/trial-000/metrics.json").read_text())
+    assert all(Path("sweep", name).exists() for name in ("parameters.png", "curves.png"))
+
+    rerun = next(line for line in output.out.splitlines() if line.startswith("Rerun")).partition(
+        "plait "
+    )[2]
+    assert cli(*shlex.split(rerun), "run_dir=again").status == 0
+    best = next(row for row in after if row["rank"] == "1")
+    assert float(best["value"]) == max(float(row["value"]) for row in after)
+    assert_same_weights("again", Path("sweep", best["folder"]))
+    assert "test" in json.loads(Path("again/metrics.json").read_text())
+
+
+def test_failures_are_recorded_and_other_tokenizers_are_ranked_apart(corpora, cli):
+    common = ["train", "-m", *SMALL, *corpora["lm"], "trainer.max_steps=3", "sweep.parallel=2"]
+    output = cli(*common, "tokenizer=word,char", "optim.lr=1e-3,1e30", "run_dir=sweep")
+    assert [row["status"] for row in results()] == ["complete", "failed"] * 2
+    assert "diverged" in results()[1]["reason"]
+    assert [row["rank"] for row in results()[::2]] == ["1", "1"]
+    assert "not comparable" in output.out
+    assert not Path("sweep/best.yaml").exists()
+
+
+def test_ctrl_c_leaves_no_trial_running_and_a_sweep_of_failures_fails(corpora, cli):
+    command = [
+        "train",
+        "-m",
+        *SMALL,
+        *corpora["lm"],
+        "trainer.max_steps=3",
+        "optim.lr=1e30,1e31",
+        "sweep.parallel=2",
+        "run_dir=sweep",
+    ]
+    driver = subprocess.Popen([*PLAIT, *command], stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: len(psutil.Process(driver.pid).children()) == 2)
+    trials = psutil.Process(driver.pid).children()
+    driver.send_signal(signal.SIGINT)
+    assert "To continue" in driver.communicate(timeout=60)[1]
+    assert (driver.returncode, any(trial.is_running() for trial in trials)) == (130, False)
+    output = cli(*command)
+    assert (output.status, "Every trial failed" in output.err, len(results())) == (1, True, 2)
+
+
+def test_a_grid_of_seeds_through_submitit(corpora):
+    output = process(
+        "train",
+        "-m",
+        "hydra/launcher=submitit_local",
+        *SMALL,
+        *corpora["lm"],
+        "trainer.max_steps=3",
+        "seed=0,1",
+        "run_dir=sweep",
+    )
+    assert output.status == 0, output.err
+    values = [float(row["value"]) for row in results()]
+    assert float(results()[0]["mean"]) == pytest.approx(sum(values) / 2)
+    assert float(results()[0]["std"]) == pytest.approx(abs(values[0] - values[1]) / 2**0.5)
+    assert "±" in output.out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["optim.lrr=1,2"], ["optim.lr"]),
+        (["encoder=bert,brt"], ["brt"]),
+        (["batch_size=0,8"], ["above 0"]),
+        ([RATES], ["sweep=tpe"]),
+        (["sweep=tpe", "optim.lr=interval(1e-2,1e-4)"], ["not a usable range"]),
+        (["sweep=tpe", "optim.lr=tag(log,interval(0,1))"], ["not a usable range"]),
+        (["sweep=tpe", "optim.lr=interval(1e-4)"], ["Ranges look like"]),
+        (["sweep=tpe", "encoder.dropout=interval(0,2)"], ["from 0 to 1"]),
+        (["sweep=tpe", "batch_size=interval(8,32)"], ["int(interval"]),
+        (["sweep=tpe", "tokenizer=bpe,word"], ["not comparable"]),
+        (["seed=0"], ["nothing to sweep"]),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_trial(overrides, words, cli):
+    assert cli("train", "-m", *overrides).refuses(*words)
+    assert not Path("runs").exists()
+
+
+def test_spaces_come_from_conf_and_from_paths_as_typed():
+    space = read_space(Request(["sweep=optimiser", "optim.warmup=0.1", "batch_size=range(8,33,8)"]))
+    assert list(space.dimensions) == ["batch_size", "optim.lr", "optim.weight_decay"]
+    assert (space.dimensions["batch_size"].high, space.dimensions["optim.lr"].log) == (32, True)
+    for name in ("甲 (1).txt", "=乙.txt", "a,b.txt"):
+        write(name, "text")
+    grid = read_space(Request(["data.train=甲 (1).txt,=乙.txt", "data.test=a,b.txt"])).grid()
+    assert grid == [{"data.train": "甲 (1).txt"}, {"data.train": "=乙.txt"}]
+
+
+def play(study, losses, done=True):
+    """Stand in for a trial's process: leave the files that it would have written."""
+    trial = study.next_trial()
+    folder = study.run_folder(trial.number)
+    validations = [{"step": 10 * (n + 1), "loss": loss} for n, loss in enumerate(losses)]
+    write(
+        folder.history,
+        json.dumps(
+            {
+                "monitor": "loss",
+                "minimise": True,
+                "steps": 40,
+                "yardstick": "",
+                "validations": validations,
+            }
+        ),
+    )
+    if done:
+        write(folder.metrics, json.dumps({"validation": {"loss": min(losses)}}))
+        study.record(trial, "")
+    return trial
+
+
+def test_a_lagging_trial_is_pruned_and_a_finished_one_is_not(tmp_path):
+    study = Study(read_space(Request(["sweep=random", "sweep.startup_trials=2", RATES])), tmp_path)
+    play(study, [5, 4, 3, 2]), play(study, [6, 5, 4, 3])
+    assert not study.prunes(play(study, [5.4], done=False))
+    assert study.prunes(play(study, [5.4, 4.9], done=False))
+    play(study, [9, 9, 9, 9])
+    found = reporting.results_of(study)
+    assert [(each.status, each.steps) for each in found[3:]] == [("pruned", 20), ("complete", 40)]
+
+
+def test_seeds_rank_by_their_mean_and_text_is_no_formula(tmp_path):
+    for name in ("=1+1", "b"):
+        write(name, "text")
+    study = Study(read_space(Request(["data.train==1+1,b", "seed=0,1"])), tmp_path)
+    for loss in (1, 9, 4, 4.5):
+        play(study, [loss])
+    reporting.write_results(study)
+    assert [(row["data.train"], row["rank"]) for row in results(tmp_path)[::2]] == [
+        ("'=1+1", "2"),
+        ("b", "1"),
+    ]
+
+
+def test_a_study_of_format_version_1_opens():
+    shutil.copytree(ROOT / "tests/fixtures/version_1/sweep", "sweep")
+    command = [
+        "encoder=basic_rnn",
+        "encoder.hidden_size=8",
+        "task=lm",
+        "trainer.max_steps=2",
+        "sweep=tpe",
+        "sweep.trials=3",
+        RATES,
+    ]
+    study = Study(read_space(Request(command)), Path("sweep"))
+    assert [each.value for each in reporting.results_of(study)] == [
+        float(row["value"]) for row in results()
+    ]
+    assert study.next_trial().number == 2
