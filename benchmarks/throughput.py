@@ -18,7 +18,7 @@ from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import Plan
 from plait.training.preparation import prepare
 
-ROUNDS = 3
+ROUNDS = 4
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
 
 

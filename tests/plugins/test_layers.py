@@ -23,7 +23,8 @@ def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():
 
 @pytest.mark.parametrize("positions", [0, 1, 200])
 def test_the_chunked_loss_equals_cross_entropy(positions, monkeypatch):
-    monkeypatch.setattr(layers, "CHUNK_LOGITS", 1)
+    monkeypatch.setattr(layers, "TILE_ROWS", 64)
+    monkeypatch.setattr(layers, "TILE_TOKENS", 7)
     encoder = encoder_for("bert")
     head = plait.VocabularyHead(encoder, "mlm", 40)
     both = torch.nn.ModuleList([encoder, head])

@@ -45,7 +45,9 @@ def assert_same_run(folder, alone):
     metrics = json.loads(Path(folder, "metrics.json").read_text())
     for split in ("validation", "test"):
         numbers = {
-            key: value for key, value in alone.metrics[split].items() if not isinstance(value, dict)
+            key: value
+            for key, value in alone.metrics[split].items()
+            if isinstance(value, int | float)
         }
         assert {key: metrics[split][key] for key in numbers} == pytest.approx(numbers, rel=1e-4)
     assert metrics["train"]["tokens"] == alone.metrics["train"]["tokens"]

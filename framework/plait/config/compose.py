@@ -10,6 +10,7 @@ from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -69,7 +70,7 @@ def hydra_for(request: Request) -> Hydra:
     search = create_config_search_path("pkg://plait_conf")
     for folder in discover():
         if (folder / "conf").is_dir():
-            search.append("plugin", f"file://{folder / 'conf'}")
+            search.append("plugin", f"file://{folder / 'conf'}", SearchPathQuery("main"))
     if request.config_dir:
         folder = Path(request.config_dir).expanduser().resolve()
         require(folder.is_dir(), f"--config-dir {request.config_dir} is not a folder.")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from plait.contract.encoder import Encoder
 from plait.contract.rows import Example
 
-CHUNK_LOGITS = 1 << 22  # scores in memory at once on a CPU
+TILE_ROWS, TILE_TOKENS = 400, 2048  # of the logits, on a CPU
 
 
 def dropout(hidden: Tensor, probability: float, training: bool) -> Tensor:
@@ -114,8 +114,8 @@ class VocabularyHead(nn.Module):
 
     def loss(self, encoder: Encoder, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy and, in evaluation only, each position's likeliest token."""
-        rows = max(64, CHUNK_LOGITS // len(self.bias)) if hidden.is_cpu else 1 << 14
         if not self.training:
+            rows = TILE_ROWS // 2 if hidden.is_cpu else 1 << 14
             losses, guesses = [], []
             for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
                 logits = self(encoder, part)
@@ -123,39 +123,53 @@ class VocabularyHead(nn.Module):
                 guesses.append(logits.argmax(1))
             return torch.stack(losses).sum(), torch.cat(guesses)
         if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
-            inputs = self.transform(hidden), self._weight(encoder), self.bias, targets, rows
+            inputs = self.transform(hidden), self._weight(encoder), self.bias, targets
             return _ChunkedLoss.apply(*inputs), targets[:0]  # type: ignore[no-untyped-call]
         return F.cross_entropy(self(encoder, hidden), targets, reduction="sum"), targets[:0]
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Projection and cross-entropy together, a few rows at a time: full logits never exist.
+    """Projection and cross-entropy together, in tiles that fit the processor's cache.
 
-    The gradient of a sum is known up to one factor, so it is worked out while each chunk is hot.
+    Only one run of rows has logits at a time. The gradient of a sum is known up to one factor,
+    so it is worked out before they are dropped.
     """
 
     @staticmethod
     def forward(
-        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, rows: int
+        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
     ) -> Tensor:
-        loss = hidden.new_zeros(())
-        gradients = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)
-        chunks = max(1, -(-len(hidden) // rows))
-        buffer = hidden.new_empty(-(-len(hidden) // chunks), len(bias))
-        parts = (each.tensor_split(chunks) for each in (hidden, targets[:, None], gradients[0]))
-        for part, wanted, hidden_gradient in zip(*parts, strict=True):
-            scores = torch.addmm(bias, part, weight.T, out=buffer[: len(part)])
-            torch.log_softmax(scores, 1, out=scores)
-            loss -= scores.gather(1, wanted).sum()
-            errors = scores.exp_().scatter_add_(1, wanted, scores.new_full(wanted.shape, -1))
-            torch.mm(errors, weight, out=hidden_gradient)
-            gradients[1].addmm_(errors.T, part)
-            gradients[2].add_(errors.sum(0))
-        context.gradients = gradients
-        return loss
+        # The loss is log(sum(exp(logits))) minus the target's logit. First the second part.
+        wanted = weight[targets]
+        loss = -((hidden * wanted).sum(1) + bias[targets])
+        to_hidden = wanted.neg_()
+        to_weight = torch.zeros_like(weight).index_add_(0, targets, hidden, alpha=-1)
+        to_bias = -torch.bincount(targets, minlength=len(bias)).to(bias.dtype)
+
+        runs, blocks = max(1, -(-len(hidden) // TILE_ROWS)), -(-len(bias) // TILE_TOKENS)
+        weights, biases, to_weights, to_biases = (
+            each.tensor_split(blocks) for each in (weight, bias, to_weight, to_bias)
+        )
+        parts = (each.tensor_split(runs) for each in (hidden, to_hidden, loss))
+        for rows, to_rows, row_loss in zip(*parts, strict=True):
+            tiles, tops, sums = [], [], []
+            for block in range(blocks):
+                tile = torch.addmm(biases[block], rows, weights[block].T)  # (rows, tokens)
+                tops.append(tile.amax(1, keepdim=True))
+                tiles.append(tile.sub_(tops[-1]).exp_())
+                sums.append(tile.sum(1, keepdim=True).log_() + tops[-1])
+            total = torch.stack(sums).logsumexp(0)
+            row_loss += total[:, 0]
+            for block, tile in enumerate(tiles):
+                scale = (tops[block] - total).exp_()  # tile * scale would be the probabilities
+                to_rows.addcmul_(tile @ weights[block], scale)
+                to_weights[block].addmm_(tile.T, rows * scale)
+                to_biases[block].addmv_(tile.T, scale[:, 0])
+        context.gradients = to_hidden, to_weight, to_bias
+        return loss.sum()
 
     @staticmethod
     def backward(context: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
         gradients = context.gradients
         del context.gradients  # scaled in place, so they can be handed over only once
-        return *(each.mul_(factor) for each in gradients), None, None
+        return *(each.mul_(factor) for each in gradients), None

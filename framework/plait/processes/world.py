@@ -74,24 +74,25 @@ def device_numbers(config: TrainerConfig) -> list[int]:
 def started_by_launcher(config: TrainerConfig) -> bool:
     """Whether this process is already one of a group. SLURM's variables become torchrun's."""
     environ = os.environ
-    if "RANK" not in environ and int(environ.get("SLURM_NTASKS", 1)) > 1:
-        from pytorch_lightning.plugins.environments import SLURMEnvironment  # type: ignore[attr-defined]
+    tasks = int(environ.get("SLURM_NTASKS", 1))
+    # sbatch and salloc set the same variables for their shell, which is a lone process.
+    in_shell = "SLURM_JOB_START_TIME" in environ and "SLURM_STEP_ID" not in environ
+    interactive = environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    if "RANK" not in environ and tasks > 1 and not (in_shell or interactive):
+        from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 
-        # sbatch sets the same variables for its script, which is a lone process.
-        if SLURMEnvironment.detect() and not (
-            "SLURM_JOB_START_TIME" in environ and "SLURM_STEP_ID" not in environ
-        ):
-            slurm = SLURMEnvironment(auto_requeue=False)
-            nodes = int(environ.get("SLURM_NNODES", config.num_nodes))
-            environ.update(
-                RANK=str(slurm.global_rank()),
-                WORLD_SIZE=str(slurm.world_size()),
-                LOCAL_RANK=str(slurm.local_rank()),
-                LOCAL_WORLD_SIZE=str(slurm.world_size() // nodes),
-                GROUP_RANK=str(slurm.node_rank()),
-                MASTER_ADDR=slurm.main_address,
-                MASTER_PORT=str(slurm.main_port),
-            )
+        hosts = environ.get("SLURM_STEP_NODELIST") or environ.get("SLURM_NODELIST", "127.0.0.1")
+        environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(hosts))
+        environ.setdefault(
+            "MASTER_PORT", str(15_000 + int(environ.get("SLURM_JOB_ID", 0)) % 10_000)
+        )
+        environ.update(
+            RANK=environ["SLURM_PROCID"],
+            WORLD_SIZE=str(tasks),
+            LOCAL_RANK=environ["SLURM_LOCALID"],
+            LOCAL_WORLD_SIZE=str(tasks // int(environ.get("SLURM_NNODES", config.num_nodes))),
+            GROUP_RANK=environ.get("SLURM_NODEID", "0"),
+        )
     return "RANK" in environ and "LOCAL_WORLD_SIZE" in environ
 
 
