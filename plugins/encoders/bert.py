@@ -155,6 +155,8 @@ class Bert(Transformer):
         self.position_embedding.weight[:, : 2 * waves] = 0.06 * torch.cat(
             [angles.cos(), angles.sin()], 1
         )
+        if not self.causal:  # [CLS] sums up the text, so it starts by looking everywhere
+            self.position_embedding.weight[0] = 0
         # The waves' squared length after the layer norm, and a gain for a peak score of 5.
         length = width / (1 + width * 0.02**2 / (max(waves, 1) * 0.06**2))
         gain = (5 * size**0.5 / length) ** 0.5

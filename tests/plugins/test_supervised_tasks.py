@@ -9,7 +9,7 @@ from plait import Row
 from plait_plugins.tasks.token_classification import entities
 
 TOKENIZER = tokenizer_for(["a b c"], "wordpiece")
-LEARN = "trainer.max_steps=60", "optim.lr=1e-2"
+LEARN = "trainer.max_steps=100", "optim.lr=4e-3"
 
 
 def scored(task, **records):

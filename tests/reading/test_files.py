@@ -56,6 +56,9 @@ def test_workbooks_and_parquet():
         book.active.append(row)
     book.save("menu.xlsx")
     assert read("menu.xlsx") == [*ROWS, ("=1+1", "1")]
+    book.create_sheet("notes", 0).append(("Collected in May",))
+    book.save("menu.xlsx")
+    assert read("menu.xlsx")[:3] == ROWS
     book.create_sheet("second").append(("more", "tasty"))
     book.save("menu.xlsx")
     with pytest.raises(PlaitError, match=r"second.*data\.sheet"):
@@ -177,3 +180,22 @@ def test_a_cell_past_the_limit_is_refused(monkeypatch):
     for cell in ("x" * 300_000, '"' + "x\n" * 150_000 + '"'):
         with pytest.raises(PlaitError, match="line 2: longer than the limit"):
             read(write("a.csv", f"text,label\n{cell},a\n"))
+
+
+def test_a_number_may_be_typed_in_full_width():
+    rows = read(write("a.csv", "text,score\na,１．５\nb,−2\n"), Target.NUMBER)
+    assert rows == [("a", "1.5"), ("b", "-2")]
+
+
+def test_a_column_with_no_text_at_all_is_refused(cli):
+    write("a.csv", "text,label\n,good\n,bad\n")
+    write("b.csv", "sentence1,sentence2,label\na,,good\nb,,bad\n")
+    assert cli("data", "data.train=a.csv").refuses("text is empty in every row")
+    assert cli("data", "data.train=b.csv").refuses("sentence2 is empty", "data.text_pair")
+
+
+def test_labels_spelled_alike_stay_apart_and_are_pointed_out(cli):
+    write("a.csv", "text,label\na,good\nb,Good.\nc,bad")
+    output = cli("data", "data.train=a.csv")
+    assert [line["label"] for line in output.lines] == ["good", "Good.", "bad"]
+    assert "different labels: good / Good.\n" in output.err

@@ -149,6 +149,7 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], target: Target) ->
     labels: dict[str, tuple[int, str]] = {}
     layouts: list[Any] = []
     content = hashlib.sha256()
+    blank = {"text", "text_pair"}
     number = source = 0
     with (
         pa.ipc.new_stream(str(folder / "rows.arrow"), SCHEMA) as arrow,
@@ -157,6 +158,7 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], target: Target) ->
     ):
         job = bar.add_task("Reading", total=None, detail="")
         for chunk in _chunked(entries):
+            blank = {role for role in blank if not any(getattr(each.row, role) for each in chunk)}
             rows, described = [], []
             for row, where, layout, continues in chunk:
                 if layout not in layouts:
@@ -184,6 +186,11 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], target: Target) ->
             index.write(np.array(described, INDEX).tobytes())
             bar.update(job, detail=f"{source:,} rows")
     require(number, f"{name} holds no rows. Name data that has some text in it.")
+    for role, column in layouts[0].columns.items():
+        require(
+            role not in blank,
+            f"{name}: the column {column} is empty in every row. Choose another with data.{role}.",
+        )
     places = {label: where for label, (_, where) in labels.items()}
     about = {"labels": places, "layouts": layouts, "content": content.hexdigest()}
     write_json(folder / "about.json", about)

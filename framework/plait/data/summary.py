@@ -1,5 +1,7 @@
 """What was read, in a few lines: the same for `plait data` and for training."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,6 +26,8 @@ def summarise(corpus: Corpus) -> Iterator[str]:
         )
         if labels := list(split.about["labels"]):
             yield f"  labels: {_label_counts(split, labels)}"
+            if name == "train":
+                yield from _lookalikes(labels)
         if name != "train":
             shared = np.isin(index["key"], train.index["key"]).sum()
             if shared or split.keep is None:
@@ -43,3 +47,12 @@ def _label_counts(split: Split, labels: list[str]) -> str:
         return listing(sorted(labels))
     counts = np.bincount(numbers[numbers >= 0], minlength=len(labels))
     return listing(f"{labels[n]} ({counts[n]:,})" for n in np.argsort(-counts, kind="stable"))
+
+
+def _lookalikes(labels: list[str]) -> Iterator[str]:
+    """Labels are never merged, but `Good` beside `good.` is more often a slip than a class."""
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".。")].append(label)
+    if alike := [" / ".join(each) for each in spellings.values() if each[1:]]:
+        yield f"  spelled alike, yet read as different labels: {listing(alike, 5)}"

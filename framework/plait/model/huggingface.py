@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from plait.console import stderr
 from plait.contract.conversion import Conversion, KeyTable
 from plait.errors import PlaitError, listing, require
 from plait.files import new_folder, read_json, write_json, write_text
@@ -27,6 +28,8 @@ def download(name: str, weights: bool) -> Path:
     """Fetch what Plait needs of a published model, and one copy of its weights."""
     import huggingface_hub
 
+    if not stderr.is_terminal:
+        huggingface_hub.utils.disable_progress_bars()
     try:
         if not weights:
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=SMALL_FILES))

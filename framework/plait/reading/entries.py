@@ -11,6 +11,8 @@ from plait.reading.columns import choose_columns
 from plait.reading.json_records import as_text
 from plait.reading.table import Reading, Record, Table, is_number, peek
 
+_WIDE_NUMBERS = str.maketrans("０１２３４５６７８９．－＋−", "0123456789.-+-")
+
 
 class Layout(NamedTuple):
     columns: dict[str, str]  # the name of the column in each role
@@ -98,6 +100,7 @@ def _text(where: str, value: Any, role: str) -> str:
 
 
 def _number(where: str, label: str, decimal_comma: bool) -> str:
+    label = label.translate(_WIDE_NUMBERS)
     if not is_number(label) or ("," in label and not decimal_comma):
         raise PlaitError(f"{where}: {label!r} is not a number. Write it like 1234.5.")
     label = label.replace(",", ".")

@@ -14,7 +14,7 @@ from plait.errors import PlaitError, listing, require, require_choice
 from plait.reading.decoding import STANDARD_INPUT, fragments, kind_of, lines
 from plait.reading.delimited import read_delimited
 from plait.reading.json_records import read_json_records
-from plait.reading.table import Reading, Record, Table, table_from_grid
+from plait.reading.table import Reading, Record, Table, filled, table_from_grid
 
 
 def read_table(path: Path, reading: Reading) -> Table:
@@ -102,8 +102,13 @@ def read_excel(path: Path, reading: Reading) -> Table:
             ]
             yield Record(number, [_shown(cell) for cell in cells])
 
+    def has_header(name: str) -> bool:
+        return any(reading.recognised(each.cells) > 1 for each in itertools.islice(grid(name), 10))
+
     visible = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
     used = [name for name in visible if any(any(record.cells) for record in grid(name))]
+    if any(map(has_header, used)):  # beside such a table, a sheet of one column holds notes
+        used = [name for name in used if any(filled(record.cells) > 1 for record in grid(name))]
     if reading.data.sheet is not None:
         require_choice("data.sheet", reading.data.sheet, book.sheetnames)
         used = [reading.data.sheet]
