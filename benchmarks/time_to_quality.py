@@ -75,6 +75,13 @@ def classic(overrides: list[str], options: argparse.Namespace) -> Curve:
         model.train()
         return total / sum(batch.counts["mlm"] for batch in batches)
 
+    def loss_of(batch: Any) -> torch.Tensor:
+        if not options.peer_steps:
+            return model(**batch).loss
+        masked = batch["labels"] >= 0  # tuning is not timed, so it may skip the other positions
+        hidden = model.bert(batch["input_ids"], batch["attention_mask"]).last_hidden_state
+        return F.cross_entropy(model.cls(hidden[masked]), batch["labels"][masked])
+
     curve: Curve = []
     seconds = done = 0.0
     for step in itertools.count():
@@ -82,7 +89,7 @@ def classic(overrides: list[str], options: argparse.Namespace) -> Curve:
         for group in optimizer.param_groups:
             group["lr"] = options.peer_lr * min(done / 0.1, (1 - done) / 0.9)
         batch = collate([{"input_ids": row["ids"]} for row in plan[step].examples])
-        model(**batch.to(model.device)).loss.backward()
+        loss_of(batch.to(model.device)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()

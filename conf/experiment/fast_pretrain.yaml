@@ -7,4 +7,4 @@ defaults:
 
 encoder: {dropout: 0}  # a short run does not see its text often enough to overfit
 task: {mask_probability: 0.3}
-optim: {lr: 4e-3, betas: [0.9, 0.98]}
+optim: {lr: 8e-3, betas: [0.9, 0.98]}

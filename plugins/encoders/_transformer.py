@@ -34,7 +34,7 @@ class TransformerConfig:
     attention_dropout: float | None = None  # `dropout`, unless set
     pooler: str = "dense"
     norm_eps: float = 1e-12
-    attention: str = "auto"
+    attention: str = "padded"
     gradient_checkpointing: bool = False
 
     def __post_init__(self) -> None:
@@ -42,7 +42,7 @@ class TransformerConfig:
         require_positive("encoder.", self, "intermediate_size", "max_positions", "norm_eps")
         require_share("encoder.", self, "dropout", "attention_dropout")
         require_choice("encoder.pooler", self.pooler, ("dense", "cls", "mean"))
-        require_choice("encoder.attention", self.attention, ("auto", "padded"))
+        require_choice("encoder.attention", self.attention, ("padded", "varlen"))
         require(
             self.hidden_size % self.heads == 0,
             f"encoder.hidden_size={self.hidden_size} is not divisible by its {self.heads} heads. "
@@ -142,7 +142,7 @@ class Transformer(Encoder):
     def _can_use_varlen(self, tokens: Tokens) -> bool:
         head_size = self.hidden_size // self.config.heads
         return bool(
-            self.config.attention == "auto"
+            self.config.attention == "varlen"
             and tokens.ids.is_cuda
             and torch.is_autocast_enabled("cuda")  # the kernel takes half precision only
             and min(tokens.lengths) < max(tokens.lengths)

@@ -40,13 +40,21 @@ def unroll(
         # torch's own final state has run on through the padding.
         ends = torch.tensor(lengths).to(inputs.device, non_blocking=True) - 1
         return outputs, outputs.take_along_dim(ends[:, None, None], 1)[:, 0]
-    start = None if state is None else tuple(each[None].contiguous() for each in state.chunk(2, 1))
     if not ragged:
-        outputs, final = cell(inputs, start)
-    else:  # the memory is not among the outputs, so the kernel itself has to stop at each end
-        packed, final = cell(pack_padded_sequence(inputs, list(lengths), True, False), start)
-        outputs, _ = pad_packed_sequence(packed, True, total_length=inputs.shape[1])
-    return outputs, torch.cat(final, 2)[0]
+        outputs, final = cell(inputs, _halves(state))
+        return outputs, torch.cat(final, 2)[0]
+    # The memory is not among the outputs, so the kernel itself has to stop at each end. It wants
+    # the longest row first, and if torch did that sorting a GPU would have to wait.
+    ranked, order = torch.tensor(lengths).sort(descending=True, stable=True)
+    order, back = (each.to(inputs.device, non_blocking=True) for each in (order, order.argsort()))
+    start = _halves(None if state is None else state[order])
+    packed, final = cell(pack_padded_sequence(inputs[order], ranked, True), start)
+    outputs, _ = pad_packed_sequence(packed, True, total_length=inputs.shape[1])
+    return outputs[back], torch.cat(final, 2)[0][back]
+
+
+def _halves(state: Tensor | None) -> tuple[Tensor, ...] | None:
+    return None if state is None else tuple(each[None].contiguous() for each in state.chunk(2, 1))
 
 
 @dataclass
@@ -82,6 +90,8 @@ class Recurrent(Encoder):
     def build_cell(self, inputs: int, units: int) -> nn.RNNBase:
         raise NotImplementedError
 
+    # Under autocast cuDNN's cells may run in fp16 even for bf16, and so with no loss scaling.
+    @torch.autocast("cuda", enabled=False)
     def forward(self, tokens: Tokens, state: Tensor | None = None) -> EncoderOutput:
         """`state`, (batch, layers, units), continues a causal encoder from an earlier output."""
         hidden = dropout(self.embedding(tokens.ids), self.config.dropout, self.training)

@@ -49,6 +49,10 @@ class MaskedLanguageModel(Task):
 
     directions = (Direction.BIDIRECTIONAL,)
     scores_tokens = True
+    scoring_options = (
+        *("evaluation_mask_probability", "mask_share", "random_share"),
+        *("whole_word", "next_sentence"),
+    )
 
     @dataclass
     class Config:

@@ -45,11 +45,14 @@ class Regression(Task):
         return ScaledHead(encoder)
 
     def initialise(self, head: ScaledHead, examples: Iterable[Example], new: bool) -> None:
-        if new:
-            values = torch.tensor([each["value"] for each in examples], dtype=torch.float64)
-            head.prior.fill_(len(values))
-            head.centre.copy_(values.mean())
-            head.spread.fill_(values.std(correction=0).item() or 1.0)
+        values = torch.tensor([each["value"] for each in examples], dtype=torch.float64)
+        centre, spread = values.mean().item(), values.std(correction=0).item() or 1.0
+        if not new and not head.prior.any():  # a published head gives raw values: keep them
+            head.output.weight.data.div_(spread)
+            head.output.bias.data.sub_(centre).div_(spread)
+        head.prior.fill_(len(values))
+        head.centre.fill_(centre)
+        head.spread.fill_(spread)
 
     def forward(self, encoder: Encoder, head: ScaledHead, batch: Batch) -> TaskOutput:
         guesses, values = head(encoder.pool(batch.tokens)), batch.targets["values"]

@@ -68,7 +68,7 @@ def test_correlations_match_scipy_and_are_undefined_for_a_constant():
 
 
 def test_regression_learns_targets_far_from_one(trained):
-    scores = trained("bert", "regression", *LEARN).metrics["validation"]
+    scores = trained("bert", "regression", *LEARN).metrics["validation_last"]
     assert scores["loss"] < scores["baseline_loss"] / 20
 
 

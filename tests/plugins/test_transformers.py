@@ -100,7 +100,7 @@ def test_gradient_checkpointing_repeats_the_same_dropout():
 @pytest.mark.parametrize("name", ["bert", "modernbert"])
 @pytest.mark.parametrize("direction", Direction)
 def test_variable_length_attention_equals_the_plain_path(name, direction):
-    plain = encoder_for(name, direction, hidden_size=128, dropout=0.0)
+    plain = encoder_for(name, direction, hidden_size=128, dropout=0.0, attention="varlen")
     fast, tokens = copy.deepcopy(plain).cuda(), Tokens.pad(random_rows(*LENGTHS))
     device, towards = torch.device("cuda"), torch.randn(sum(LENGTHS), 128)
     expected = Encoder.select(plain, tokens, tokens.real).sequence_output

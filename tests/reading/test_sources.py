@@ -138,3 +138,40 @@ def test_a_data_set_that_only_datasets_can_read(streaming, cli):
             "data", f"data.hub={folder}", "task=classification", f"data.streaming={streaming}"
         )
         assert output.lines == [{"text": "null", "label": "y"}, {"text": "b", "label": "x"}]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("ptb.train.txt", "ptb.valid.txt"),
+        ("x_train.txt", "X_TEST.txt"),
+        ("train/a.txt", "test/a.txt"),
+        ("a.txt", "b.jsonl.zst"),
+    ],
+)
+def test_a_folder_that_would_mix_or_lose_data_is_refused(names, cli):
+    for name in names:
+        write(f"corpus/{name}", "one\ntwo\n")
+    assert cli("data", "data.train=corpus").refuses(names[1])
+
+
+def test_files_passed_over_in_a_folder_are_named(cli):
+    for name in ("training.txt", "contest.txt", "wiki.raw"):
+        write(f"corpus/{name}", name)
+    output = cli("data", "data.train=corpus")
+    assert (len(output.lines), "passing over wiki.raw" in output.err) == (2, True)
+
+
+def test_half_of_a_pair_is_not_dropped(cli):
+    write("a.csv", "question,answer,label\nWho?,Nobody,yes\nWhen?,Never,no\n")
+    assert cli("data", "task=classification", "data.train=a.csv").refuses("question or answer")
+
+
+def test_a_stream_scores_all_of_its_labelled_test_rows(monkeypatch):
+    monkeypatch.setattr("plait.data.corpus.MOST_ROWS", 2)
+    for name in ("train", "test"):
+        write(
+            f"set/{name}.csv", "text,label\n" + "".join(f"{name} {n},{n // 5}\n" for n in range(10))
+        )
+    run = train("task=classification", "data.hub=set", "data.streaming=true", "data.workers=1")
+    assert run.metrics["test"]["rows"] == 10

@@ -144,6 +144,7 @@ def test_a_grid_of_seeds_through_submitit(corpora):
         (["sweep=tpe", "encoder.dropout=interval(0,2)"], ["from 0 to 1"]),
         (["sweep=tpe", "batch_size=interval(8,32)"], ["int(interval"]),
         (["sweep=tpe", "tokenizer=bpe,word"], ["not comparable"]),
+        (["sweep=tpe", "task.next_sentence=false,true"], ["not comparable"]),
         (["seed=0"], ["nothing to sweep"]),
     ],
 )

@@ -67,7 +67,7 @@ def test_a_deterministic_resume_is_bit_exact(encoder, task, precision, corpora):
 
 
 @pytest.mark.parametrize(
-    ("encoder", "task"), [("bert", "mlm"), ("modernbert", "classification"), ("basic_rnn", "lm")]
+    ("encoder", "task"), [("bert", "mlm"), ("modernbert", "classification"), ("lstm", "lm")]
 )
 def test_no_step_waits_for_the_device(encoder, task, corpora):
     assert (

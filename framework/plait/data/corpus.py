@@ -38,8 +38,9 @@ class Corpus:
 
     def fingerprints(self) -> dict[str, str]:
         found = {name: split.fingerprint for name, split in self.splits.items()}
-        if self.stream:
-            found["train"] = digest([shard.identity() for shard in self.stream])
+        if self.stream:  # too large to hash whole
+            hashes = [shard.identity() for shard in _spread(self.stream)]
+            found["train"] = digest(hashes, [shard.size for shard in self.stream])
         return found
 
 
@@ -76,7 +77,7 @@ def load_corpus(
     for name in SPLITS:
         if name not in shards:
             continue
-        parts = _head(name, shards[name], data) if data.streaming else shards[name]
+        parts = _head(name, shards[name], reading) if data.streaming else shards[name]
         # Benchmarks publish their test texts without labels, or with -1 for each.
         optional = name == "test" and data.hub is not None
         if optional and not _has_labels(parts, reading):
@@ -126,16 +127,21 @@ def _has_labels(shards: Sequence[Shard], reading: Reading) -> bool:
     return not rows or any(row.label not in ("-1", "-1.0") for row in everything)
 
 
-def _head(name: str, shards: Sequence[Shard], data: DataConfig) -> Sequence[Shard]:
+def _spread(shards: Sequence[Shard]) -> list[Shard]:
+    return [shards[n] for n in np.unique(np.linspace(0, len(shards) - 1, HEAD_SHARDS).astype(int))]
+
+
+def _head(name: str, shards: Sequence[Shard], reading: Reading) -> Sequence[Shard]:
     """A bounded stand-in for a split that is too large to read whole."""
-    if name != "train" and data.hub is None:
+    # Labelled rows are often sorted by label, so their start would give a false score.
+    if name != "train" and (reading.data.hub is None or reading.target is not Target.NONE):
         return shards
-    places = np.unique(np.linspace(0, len(shards) - 1, HEAD_SHARDS).astype(int))
-    rows = (HEAD_ROWS if name == "train" else MOST_ROWS) // len(places)
-    limits = (rows, HEAD_CHARACTERS // len(places))
+    chosen = _spread(shards)
+    rows = (HEAD_ROWS if name == "train" else MOST_ROWS) // len(chosen)
+    limits = (rows, HEAD_CHARACTERS // len(chosen))
     return [
         Shard(f"the start of {shard.name}", partial(_start, shard, *limits), shard.identity)
-        for shard in (shards[place] for place in places)
+        for shard in chosen
     ]
 
 

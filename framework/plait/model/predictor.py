@@ -58,14 +58,14 @@ class Predictor:
             f"random. Train one (encoder=pretrained encoder.path={self.name}), or use plait "
             "encode.",
         )
+        require(
+            self.target in (Target.NONE, Target.TAGS) or not self.model.absent,
+            f"{self.name} lacks {', '.join(self.model.absent)}, which its head reads.",
+        )
 
     def predict_rows(self, rows: Iterable[Row], decoding: Decoding) -> Iterator[dict[str, Any]]:
         self.require_head()
         model = self.model
-        require(
-            self.target in (Target.NONE, Target.TAGS) or not model.absent,
-            f"{self.name} lacks {', '.join(model.absent)}, which its head reads.",
-        )
 
         def predict(batch: list[Row]) -> list[dict[str, Any]]:
             require(

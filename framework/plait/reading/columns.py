@@ -19,6 +19,8 @@ from plait.reading.table import (
     simplify,
 )
 
+HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
+
 
 def choose_columns(
     source: str, table: Table, sample: Sequence[Record], reading: Reading
@@ -57,8 +59,7 @@ def choose_columns(
         if len(pairs) == 1:
             found["text"], found["text_pair"] = map(names.index, pairs[0])
         else:
-            firsts = [first for first, _ in PAIR_NAMES]
-            settle("text", free(["text"]) or free(TEXT_NAMES) or free(firsts))
+            settle("text", free(["text"]) or free(TEXT_NAMES) or free(HALF_NAMES))
     if "label" not in found and (labelled or "text" not in found):
         known = free(["label"]) or free(LABEL_NAMES.get(reading.target, LABEL_NAMES[Target.LABEL]))
         if len(known) == 1 or (labelled and reading.needs_label):
@@ -86,6 +87,13 @@ def choose_columns(
             "one beside each text: add a column called label, or choose with data.label.",
         )
         settle("label", rest)
+    if len(found.keys() - {"label"}) == 1 and not chosen and not remembered:
+        # A name like "question" promises a second text, which must not be dropped unseen.
+        spare = [n for n in rest if n not in found.values() and not _is_label(values[n])]
+        if names[found["text"]] in HALF_NAMES and (
+            partners := [n for n in spare if not all(map(is_number, values[n]))]
+        ):
+            raise _ambiguous(source, table, "text", [found["text"], *partners])
     if not labelled:
         found.pop("label", None)
     if table.header is False and reading.data.header is None and reading.target is Target.LABEL:

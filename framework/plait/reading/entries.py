@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from plait.console import say
 from plait.contract.rows import Row, Target
 from plait.errors import PlaitError, require
 from plait.reading.columns import choose_columns
@@ -38,6 +39,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     columns = choose_columns(source, table, sample, reading)
     layout = Layout({role: table.names[column] for role, column in columns.items()}, table.header)
     inside = False  # of a line that comes in parts
+    blank, unsaid = "", not reading.needs_label
     for record in records:
         where = f"{source}, {table.unit} {record.line}"
         cells = {
@@ -45,7 +47,11 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             for role, column in columns.items()
         }
         if not (inside or record.continues) and _is_empty(record, cells, reading):
+            blank = blank or where
             continue
+        if blank and unsaid:  # or answers would be pasted beside the wrong inputs
+            say(f"{blank} is blank. Blank lines are skipped.")
+            unsaid = False
         inside = record.continues
         yield Entry(_row(where, cells, table, reading, record.follows), where, layout, inside)
 

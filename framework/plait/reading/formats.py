@@ -30,12 +30,18 @@ def read_table(path: Path, reading: Reading) -> Table:
 def read_text(path: Path, reading: Reading) -> Table:
     """A text on each line. Spreadsheets and corpora save tables as .txt too."""
     if path is not STANDARD_INPUT:
-        first = next((part for part in fragments(path, reading.data.encoding) if part.strip()), "")
+        filled_lines = filter(str.strip, fragments(path, reading.data.encoding))
+        first, *others = list(itertools.islice(filled_lines, 20)) or [""]
         labelled = reading.needs_label and reading.target is not Target.NONE
-        if labelled and reading.target is Target.TAGS:
-            return read_conll(path, reading)
-        headed = "\t" in first and reading.recognised(first.split("\t"))
-        if labelled or headed or reading.chosen() or reading.data.delimiter or reading.data.header:
+        if reading.target is Target.TAGS:
+            in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
+            if labelled or "\t" in first or in_columns:
+                return read_conll(path, reading)
+        cells, places = first.split("\t"), reading.remembered.values()
+        # A model that trained on a table with no header must not be shown the labels as text.
+        as_trained = places and all(map(str.isdecimal, places)) and len(cells) > len(places)
+        table = as_trained or (cells[1:] and reading.recognised(cells))
+        if labelled or table or reading.chosen() or reading.data.delimiter or reading.data.header:
             return read_delimited(path, reading)
 
     def records() -> Iterator[Record]:

@@ -4,21 +4,25 @@ import glob
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from plait.console import say
 from plait.errors import PlaitError, listing, require, suggest
 from plait.reading.decoding import kind_of
 from plait.reading.entries import Entry, entries_of
-from plait.reading.formats import READERS, read_table
+from plait.reading.formats import FOREIGN, READERS, read_table
 from plait.reading.table import Reading
+
+_say_once = cache(say)  # a run lists its files more than once
 
 
 class Shard(NamedTuple):
     name: str
     read: Callable[[Reading], Iterator[Entry]]
     identity: Callable[[], str]  # changes whenever the content does
+    size: int = 0  # in bytes, if it is a file
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
@@ -34,7 +38,8 @@ def content_hash(path: Path) -> str:
 
 
 def file_shard(path: Path) -> Shard:
-    return Shard(str(path), partial(read_file, path), partial(content_hash, path))
+    identity = cache(partial(content_hash, path))
+    return Shard(str(path), partial(read_file, path), identity, path.stat().st_size)
 
 
 def file_shards(key: str, named: Any) -> list[Shard]:
@@ -78,12 +83,25 @@ def _folder(key: str, folder: Path) -> list[Path]:
     files = [path for path in everything if kind_of(path) in (*READERS, ".md", ".text", "")]
     require(files, f"{key}={folder} holds no file of a kind that Plait reads: {listing(READERS)}.")
 
-    def named(pattern: str) -> list[str]:
-        return [path.name for path in files if re.match(rf"({pattern})[-_.\d]", path.name.lower())]
-
-    held_out = named("dev|val|valid|validation|test")
+    known = set(files)
+    others = [path.name for path in everything if path not in known]
     require(
-        not (held_out and named("train")),
+        not any(kind_of(Path(name)) in FOREIGN for name in others),
+        f"{key}={folder} also holds {listing(others)}, which Plait does not read. Unpack or "
+        "convert them, or name the other files with a glob.",
+    )
+    if others:
+        _say_once(
+            f"{key}={folder}: passing over {listing(others)}. A glob would read them as text."
+        )
+
+    def named(words: str) -> list[str]:
+        names = [str(path.relative_to(folder)) for path in files]
+        return [name for name in names if re.search(rf"(?i)(?<![a-z])({words})(?![a-z])", name)]
+
+    held_out = named("dev|val|valid|validation|test|验证集|测试集")
+    require(
+        not (held_out and named("train|training|训练集")),
         f"{key}={folder} holds training files and also {listing(held_out)}, and all would be read "
         "as one split. Name the files with data.train, data.validation and data.test.",
     )

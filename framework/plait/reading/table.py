@@ -21,6 +21,7 @@ PAIR_NAMES = (
     *(("text", "textpair"), ("texta", "textb"), ("text1", "text2"), ("1string", "2string")),
     *(("sentence1", "sentence2"), ("sentencea", "sentenceb"), ("question1", "question2")),
     *(("premise", "hypothesis"), ("question", "sentence"), ("句子1", "句子2")),
+    ("text", "text2"),
 )
 _ANY_LABEL = ("label", "labels", "target", "标签")
 LABEL_NAMES = {

@@ -176,7 +176,7 @@ def report(study: Study) -> None:
     lines = [""]
     if groups[1:]:
         lines += [
-            "These trials differ in tokenizer, task or validation rows, so their scores are "
+            "These trials differ in tokenizer, task or what is scored, so their scores are "
             "not comparable.",
             "Each group is ranked on its own.",
             "",

@@ -85,11 +85,11 @@ def read_space(request: Request) -> Space:
             f"A grid of {size:,} trials is over the limit of {GRID_LIMIT:,}. Use sweep=tpe.",
         )
     else:
-        by_token = tasks[space.config.task["name"]].scores_tokens
+        task = tasks[space.config.task["name"]]
         for key in dimensions:
             require(
-                key not in ("task", "monitor")
-                and not (by_token and CHANGES_TOKENIZER.fullmatch(key)),
+                key not in ("task", "monitor", *(f"task.{name}" for name in task.scoring_options))
+                and not (task.scores_tokens and CHANGES_TOKENIZER.fullmatch(key)),
                 f"Scores under different values of {key} are not comparable, so a search cannot "
                 "choose between them. Use a grid, which ranks each apart.",
             )

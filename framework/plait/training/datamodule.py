@@ -53,13 +53,13 @@ class DataModule(pl.LightningDataModule):
         self.validation = evaluation_plan(model, prepared.examples["validation"], config.batch_size)
 
     def train_dataloader(self) -> DataLoader[Step]:
+        workers = self.config.data.workers
+        if workers is None:  # on a CPU the cores are better spent on the model
+            workers = min(4, max(1, cores() // 2)) if self.world.device.type == "cuda" else 0
         if self.corpus.stream:
             stream = Stream(self.corpus, self.model.task, self.config.batch_size, self.config.seed)
             steps = StreamSteps(stream, self.state.position, self.steps - self.state.step)
-            return self._loader(steps, True)
-        workers = self.config.data.workers
-        if workers is None:  # on a CPU the cores are better spent on the model
-            workers = min(4, cores() // 2) if self.world.device.type == "cuda" else 0
+            return self._loader(steps, True, workers=min(1, workers))
         return self._loader(self.plan, True, range(self.state.step, self.steps), workers)
 
     def val_dataloader(self) -> DataLoader[Step]:

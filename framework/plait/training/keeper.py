@@ -100,9 +100,9 @@ class Keeper(pl.Callback):
         task, data = self.module.model.task, self.config.data
         tokenizer = task.scores_tokens and task.tokenizer.fingerprint
         # Held-out rows change with the seed, yet stand for the same data.
-        return digest(
-            task.name, self.monitor, tokenizer, data.validation or data.train, data.hub, data.subset
-        )
+        rows = data.validation or data.train, data.hub, data.subset
+        options = [self.config.task[key] for key in task.scoring_options]
+        return digest(task.name, options, self.monitor, tokenizer, rows)
 
     def _boundary(self, trainer: pl.Trainer, save: bool) -> None:
         options, step = self.config.checkpoint, self.state.step

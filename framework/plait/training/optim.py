@@ -60,7 +60,8 @@ def build_optimizer(config: OptimConfig, model: Model) -> torch.optim.Optimizer:
     ]
     assert config.lr is not None
     if config.name == "sgd":
-        return torch.optim.SGD(groups, config.lr, config.momentum, fused=True)
+        # Not fused: that leaves the momentum uninitialised if fp16 skips the first step.
+        return torch.optim.SGD(groups, config.lr, config.momentum)
     betas = config.betas[0], config.betas[1]
     if config.name == "muon":
         return Muon(groups, config.momentum, lr=config.lr, betas=betas, eps=config.eps)

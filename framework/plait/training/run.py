@@ -89,8 +89,6 @@ def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
         f"This run has made {data.state.step:,} steps already, so it cannot end at {data.steps:,}.",
     )
     trial = Divider(model.task, False)(first._replace(examples=first.examples[:2]))
-    if config.optim.freeze_encoder:
-        model.encoder.requires_grad_(False)
     probe(model, trial.batches[0])
     frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
     # A constant that is frozen at zero, like a bias that a formula lacks, waits for no training.
@@ -102,6 +100,8 @@ def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
     model.blueprint.untrained = tuple(
         n for n in untrained if n in frozen and n.rpartition(".")[0] in modules
     )
+    if config.optim.freeze_encoder:  # only now: what the head learns to read is part of the model
+        model.encoder.requires_grad_(False)
     if config.monitor != model.task.objective:
         scorer = Scorer(model.eval(), World(torch.device("cpu")))
         scorer.update(trial)

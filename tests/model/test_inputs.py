@@ -1,0 +1,64 @@
+"""What a saved model is shown, and what it carries into a new run."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import plait
+from helpers import sentences, train, write
+
+
+def test_a_frozen_encoders_new_pooler_is_exported(trained, corpora, cli):
+    start = "encoder=pretrained", f"encoder.path={trained('bert', 'mlm').run_dir}"
+    run = train(*start, *corpora["classification"], "optim.freeze_encoder=true")
+    assert cli("export", run.run_dir, "out").status == 0
+    inputs = transformers.AutoTokenizer.from_pretrained("out")("the cat", return_tensors="pt")
+    theirs = transformers.AutoModel.from_pretrained("out")(**inputs).pooler_output
+    torch.testing.assert_close(theirs, plait.load(run.run_dir).encode("the cat").pooled_output)
+
+
+def test_a_regression_model_takes_the_scale_of_new_targets(trained):
+    write("prices.tsv", "text\tscore\n" + "".join(f"cat {n}\t{9e5 + n}\n" for n in range(30)))
+    start = "encoder=pretrained", f"encoder.path={trained('bert', 'regression').run_dir}"
+    run = train(*start, "task=regression", "data.train=prices.tsv")
+    assert plait.load(run.run_dir).predict("cat")[0]["value"] == pytest.approx(9e5, abs=100)
+    assert run.metrics["validation"]["baseline_loss"] < 30**2
+
+
+def test_a_published_regression_head_keeps_its_answers(trained, corpora, cli):
+    source, pair = trained("bert", "regression").run_dir, [("the cat", "food")]
+    assert cli("export", source, "out").status == 0
+    run = train("encoder=pretrained", "encoder.path=out", *corpora["regression"], "optim.lr=1e-12")
+    assert plait.load(run.run_dir).predict(pair)[0] == pytest.approx(
+        plait.load(source).predict(pair)[0], rel=1e-5
+    )
+
+
+def test_labels_in_a_text_file_are_not_read_as_input(trained, cli):
+    rows = [(" ".join(words), topic) for words, topic in sentences(30)]
+    write("table.txt", "".join(f"{text}\t{topic}\n" for text, topic in rows))
+    run = train("task=classification", "data.train=table.txt").run_dir
+    assert cli("predict", run, "--input=table.txt").lines == plait.load(run).predict(
+        [text for text, _ in rows]
+    )
+    for gap in "\t ":
+        write("words.txt", "the O\ncat O\nis O\n\nsoup O\nhere O\n".replace(" ", gap))
+        tagged = cli(
+            "predict", trained("bert", "token_classification").run_dir, "--input=words.txt"
+        )
+        assert [len(line["tags"]) for line in tagged.lines] == [3, 2]
+
+
+def test_a_skipped_blank_input_is_mentioned(trained, cli):
+    write("gaps.txt", "cat\n\nsoup\n")
+    output = cli("predict", trained("bert", "classification").run_dir, "--input=gaps.txt")
+    assert (len(output.lines), "line 2 is blank" in output.err) == (2, True)
+
+
+def test_runs_that_score_other_things_do_not_compare(trained):
+    runs = [trained("bert", "mlm", *more) for more in ([], ["task.whole_word=true"], ["seed=1"])]
+    marks = [json.loads(Path(run.run_dir, "history.json").read_text())["yardstick"] for run in runs]
+    assert marks[0] == marks[2] != marks[1]
