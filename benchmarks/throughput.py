@@ -35,7 +35,11 @@ def cases(options: argparse.Namespace) -> list[Case]:
     on_gpu = options.device == "cuda"
     more: dict[str, dict[str, Any]] = {"peer, allocator raised": {"environment": ALLOCATOR}}
     if on_gpu:
-        more = {"peer, compiled": {"compile": True}, "Plait, compiled": {"extra": ["compile=true"]}}
+        more = {
+            "peer, compiled": {"compile": True},
+            "Plait, varlen": {"extra": ["encoder.attention=varlen"]},
+            "Plait, varlen, compiled": {"extra": ["compile=true", "encoder.attention=varlen"]},
+        }
 
     def mlm(preset: str, batch: int, full: bool, steps: int, length: int = 128) -> Case:
         name = f"{preset} MLM, {batch} {f'full rows of {length}' if full else 'natural lines'}"

@@ -120,11 +120,11 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("validation")
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--peer-lr", type=float, default=2e-3)
+    parser.add_argument("--peer-lr", type=float, default=1e-3)
     parser.add_argument(
         "--peer-steps", type=int, help="to tune the peer's rate: these steps of it alone"
     )
-    parser.add_argument("--steps", type=int, default=600, help="of the fast recipe")
+    parser.add_argument("--steps", type=int, default=1600, help="of the fast recipe")
     parser.add_argument("--device", default="cpu", help="for --peer-steps")
     parser.add_argument("--picture", type=Path, default=Path("time_to_quality.png"))
     options = parser.parse_args()
@@ -141,7 +141,7 @@ def main() -> None:
         [
             *overrides,
             f"trainer.max_steps={options.steps}",
-            f"trainer.val_check_interval={options.steps // 8}",
+            f"trainer.val_check_interval={options.steps // 20}",
         ]
     )
     (budget, goal), last = theirs[-1], ours[-1]

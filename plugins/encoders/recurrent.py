@@ -91,7 +91,7 @@ class Recurrent(Encoder):
         raise NotImplementedError
 
     # Under autocast cuDNN's cells may run in fp16 even for bf16, and so with no loss scaling.
-    @torch.autocast("cuda", enabled=False)
+    @torch.autocast("cuda", enabled=False)  # type: ignore[untyped-decorator]
     def forward(self, tokens: Tokens, state: Tensor | None = None) -> EncoderOutput:
         """`state`, (batch, layers, units), continues a causal encoder from an earlier output."""
         hidden = dropout(self.embedding(tokens.ids), self.config.dropout, self.training)

@@ -29,7 +29,7 @@ def download(name: str, weights: bool) -> Path:
     import huggingface_hub
 
     if not stderr.is_terminal:
-        huggingface_hub.utils.disable_progress_bars()
+        huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
         if not weights:
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=SMALL_FILES))
