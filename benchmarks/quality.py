@@ -55,7 +55,7 @@ def main() -> None:
                 for seed in range(3)
             ]
 
-        pretraining = pool.submit(train, Path(scratch, "pretrained"), "encoder=bert", "task=mlm")
+        pretraining = pool.submit(train, Path(scratch, "pretrained"), "experiment=pretrain")
         rows = []
         for name, (task, kind, rate, metrics) in SETS.items() if options.data else ():
             common = ["encoder=pretrained", f"encoder.path={options.model}", f"task={task}"]
