@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import plait
-from helpers import sentences, train, write
+from helpers import process, sentences, train, write
 
 
 def test_a_frozen_encoders_new_pooler_is_exported(trained, corpora, cli):
@@ -62,3 +62,7 @@ def test_runs_that_score_other_things_do_not_compare(trained):
     runs = [trained("bert", "mlm", *more) for more in ([], ["task.whole_word=true"], ["seed=1"])]
     marks = [json.loads(Path(run.run_dir, "history.json").read_text())["yardstick"] for run in runs]
     assert marks[0] == marks[2] != marks[1]
+
+
+def test_a_name_that_cannot_be_fetched_is_refused_by_a_fresh_process():
+    assert process("predict", "nobody/nothing", "a").refuses("could not be fetched")

@@ -34,3 +34,4 @@ def test_the_chunked_loss_equals_cross_entropy(positions, monkeypatch):
     torch.testing.assert_close(fast, plain)
     torch.testing.assert_close(gradients(both, fast), gradients(both, plain))
     torch.testing.assert_close(head.eval().loss(encoder, hidden, targets)[0] * 0.3, plain)
+    assert torch.equal(head.loss(encoder, hidden, targets)[1], head(encoder, hidden).argmax(1))

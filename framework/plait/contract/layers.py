@@ -115,17 +115,29 @@ class VocabularyHead(nn.Module):
     def loss(self, encoder: Encoder, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy and, in evaluation only, each position's likeliest token."""
         if not self.training:
-            rows = TILE_ROWS // 2 if hidden.is_cpu else 1 << 14
-            losses, guesses = [], []
-            for part, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
-                logits = self(encoder, part)
-                losses.append(F.cross_entropy(logits, wanted, reduction="sum"))
-                guesses.append(logits.argmax(1))
-            return torch.stack(losses).sum(), torch.cat(guesses)
+            return _score(self.transform(hidden), self._weight(encoder), self.bias, targets)
         if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
             inputs = self.transform(hidden), self._weight(encoder), self.bias, targets
             return _ChunkedLoss.apply(*inputs), targets[:0]  # type: ignore[no-untyped-call]
         return F.cross_entropy(self(encoder, hidden), targets, reduction="sum"), targets[:0]
+
+
+def _score(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss and the guesses, tile by tile: whole rows of logits would fragment a CPU's heap."""
+    rows, tokens = (TILE_ROWS, TILE_TOKENS) if hidden.is_cpu else (1 << 14, len(bias))
+    totals, guesses = [], []
+    for part in hidden.split(rows):
+        found = []
+        for start in range(0, len(bias), tokens):
+            block = slice(start, start + tokens)
+            tile = F.linear(part, weight[block], bias[block]).to(bias.dtype)  # (rows, tokens)
+            top, place = tile.max(1)
+            found.append((tile.logsumexp(1), top, place + start))
+        sums, tops, places = map(torch.stack, zip(*found, strict=True))  # (blocks, rows)
+        totals.append(sums.logsumexp(0))
+        guesses.append(places.gather(0, tops.argmax(0, keepdim=True))[0])
+    wanted = (hidden * weight[targets]).sum(1) + bias[targets]
+    return (torch.cat(totals) - wanted).sum(), torch.cat(guesses)
 
 
 class _ChunkedLoss(torch.autograd.Function):

@@ -27,9 +27,10 @@ MOST_SPARE_ROWS = 256  # embedding tables are padded to a round size, but no fur
 def download(name: str, weights: bool) -> Path:
     """Fetch what Plait needs of a published model, and one copy of its weights."""
     import huggingface_hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not stderr.is_terminal:
-        huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+        disable_progress_bars()
     try:
         if not weights:
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=SMALL_FILES))
