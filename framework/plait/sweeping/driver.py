@@ -95,15 +95,12 @@ class Driver:
             if not (trial := study.next_trial()):
                 break
             folder = study.run_folder(trial.number)
-            # The same arguments again continue an unfinished run, or a finished one's report.
-            where = f"resume={folder.path}" if folder.metrics.exists() else f"run_dir={folder.path}"
-            request = study.space.request(trial.params).plus(
-                "sweep.name=grid", "score_test=false", where
-            )
-            arguments = [
-                "train",
-                *(Request([where]) if folder.metrics.exists() else request).arguments(),
-            ]
+            if folder.metrics.exists():  # it finished unrecorded, so it only reports again
+                request = Request([f"resume={folder.path}"])
+            else:  # the same arguments again continue an unfinished run
+                own = "sweep.name=grid", "score_test=false", f"run_dir={folder.path}"
+                request = study.space.request(trial.params).plus(*own)
+            arguments = ["train", *request.arguments()]
             log = study.folder / "logs" / f"{folder.path.name}.log"
             job = (
                 self.cluster.add(arguments, log)
