@@ -34,6 +34,20 @@ CASES = [
     ("bert", "token_classification"),
 ]
 
+SCRIPT = """
+import atexit, os, pathlib
+
+@atexit.register  # first, so that it runs last
+def list_threads():
+    names = [each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path("threads-" + os.environ["RANK"]).write_text("".join(names))
+
+import plait
+
+for name, run in {runs!r}.items():
+    plait.train([*run, "run_dir=" + name])
+"""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -67,11 +81,7 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
         for number, (encoder, task, *extra) in enumerate(CASES)
         for micro in ("null", 3)
     }
-    write(
-        "many.py",
-        f"import plait\nfor name, run in {runs!r}.items():\n    plait.train([*run, 'run_dir=' + "
-        "name])\n",
-    )
+    write("many.py", SCRIPT.format(runs=runs))
     common = [
         sys.executable,
         "-m",
@@ -80,8 +90,14 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    agents = [subprocess.Popen([*common, f"--node-rank={rank}", "many.py"]) for rank in (0, 1)]
-    assert [agent.wait(400) for agent in agents] == [0, 0]
+    with Path("output").open("w") as log:
+        agents = [
+            subprocess.Popen([*common, f"--node-rank={rank}", "many.py"], stdout=log, stderr=log)
+            for rank in (0, 1)
+        ]
+    assert [agent.wait(400) for agent in agents] == [0, 0], Path("output").read_text()[-6000:]
+    # One of these that is still at work as Python shuts down aborts the process.
+    assert "gloo" not in Path("threads-0").read_text() + Path("threads-1").read_text()
     for number, (encoder, task, *extra) in enumerate(CASES):
         for micro in ("null", 3):
             assert_same_run(f"run-{number}-{micro}", trained(encoder, task, *EXACT, *extra))

@@ -3,21 +3,24 @@
 import argparse
 import dataclasses
 import json
+from typing import Any
 
 from plait.cli.train import add_config_arguments, request_of
 from plait.cli.use import add_model_argument, print_json, reading_for
 from plait.config.compose import compose
 from plait.config.overrides import split as split_override
+from plait.config.schema import Config
 from plait.console import say
 from plait.contract.rows import Target
 from plait.data.corpus import find_shards, load_corpus, require_compatible
 from plait.data.split import load_split
 from plait.data.summary import summarise
 from plait.errors import require
-from plait.model.predictor import load
+from plait.model.predictor import Predictor, load
 from plait.processes.children import run_ranks
-from plait.processes.world import device_numbers, join, started_by_launcher
+from plait.processes.world import World, device_numbers, joining, started_by_launcher
 from plait.reading.entries import joined
+from plait.reading.shards import Shard
 from plait.reading.table import Reading
 from plait.registry import tasks
 
@@ -55,9 +58,6 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 
 def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    from plait.data.examples import prepare_examples
-    from plait.training.scoring import score
-
     add_model_argument(parser)
     add_config_arguments(parser)
     options = parser.parse_intermixed_args(arguments)
@@ -76,8 +76,18 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     shards = find_shards(
         dataclasses.replace(config.data, test=given, validation=None), only="test"
     )["test"]
-    world = join(config.trainer)
-    predictor = load(options.model, "cpu")
+    with joining(config.trainer) as world:
+        metrics = _scores(load(options.model, "cpu"), shards, config, world)
+    if world.rank == 0:
+        print(json.dumps(metrics, ensure_ascii=False))
+
+
+def _scores(
+    predictor: Predictor, shards: list[Shard], config: Config, world: World
+) -> dict[str, Any]:
+    from plait.data.examples import prepare_examples
+    from plait.training.scoring import score
+
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint
     if config.data.max_length:
@@ -88,6 +98,4 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     require_compatible(split, blueprint.labels, pairs, reading)
     examples = prepare_examples(split, model.task)
     say(f"{split.name}: {examples.describe()}")
-    metrics = score(model, examples, world, config.batch_size, config.micro_batch_size)
-    if world.rank == 0:
-        print(json.dumps(metrics, ensure_ascii=False))
+    return score(model, examples, world, config.batch_size, config.micro_batch_size)

@@ -43,9 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with quiet_libraries():
             dispatch(list(sys.argv[1:] if arguments is None else arguments))
             sys.stdout.flush()
-        # Not after an error: closing waits for the others, who may be waiting for this one.
-        if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
     except PlaitError as error:
         _fail(str(error), error.status)
     except KeyboardInterrupt:

@@ -1,6 +1,10 @@
 """The processes that share a run. Plait's launcher and torchrun describe them the same way."""
 
+import atexit
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -96,7 +100,26 @@ def started_by_launcher(config: TrainerConfig) -> bool:
     return "RANK" in environ and "LOCAL_WORLD_SIZE" in environ
 
 
-def join(config: TrainerConfig) -> World:
+@contextmanager
+def joining(config: TrainerConfig) -> Iterator[World]:
+    """This process's place among the others. The group stays open, for a script's next run."""
+    world = _join(config)
+    try:
+        yield world
+    except BaseException:
+        if world.device.type == "cuda":  # NCCL would wait for ranks that wait for this one
+            atexit.unregister(_leave)
+        raise
+
+
+def _leave() -> None:
+    """End gloo's threads. One that frees a tensor while Python shuts down aborts the process."""
+    if dist.is_initialized():
+        gc.collect()  # the threads last as long as any finished run refers to the group
+        dist.destroy_process_group()
+
+
+def _join(config: TrainerConfig) -> World:
     kind, numbers = accelerator_of(config), device_numbers(config)
     if not started_by_launcher(config):
         if config.num_nodes > 1:
@@ -121,6 +144,7 @@ def join(config: TrainerConfig) -> World:
         )
         device = torch.device("cuda", numbers[local_rank])
         torch.cuda.set_device(device)
-    if not dist.is_initialized():  # a script may train several times
+    if not dist.is_initialized():
         dist.init_process_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo")
+        atexit.register(_leave)
     return World(device, rank, size, local_size)

@@ -15,7 +15,7 @@ from plait.errors import require
 from plait.files import read_json
 from plait.model.model import choose_direction
 from plait.processes.children import run_ranks
-from plait.processes.world import device_numbers, join, started_by_launcher
+from plait.processes.world import device_numbers, joining, started_by_launcher
 from plait.registry import PRETRAINED, encoders, tasks
 from plait.training.defaults import MAX_LENGTH
 from plait.training.folder import RunFolder, new_folder_for
@@ -49,10 +49,10 @@ def start(request: Request) -> Result:
     else:
         from plait.training.run import run  # Lightning takes seconds to import
 
-        world = join(config.trainer)
-        named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
-        folder = RunFolder(world.gather(named)[0])
-        run(config, folder, world)
+        with joining(config.trainer) as world:
+            named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
+            folder = RunFolder(world.gather(named)[0])
+            run(config, folder, world)
     return Result(folder.path, read_json(folder.metrics))
 
 
