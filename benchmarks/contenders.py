@@ -39,7 +39,8 @@ class Turns:
             "memory": memory,
         }
         print(json.dumps(reply), file=self.replies, flush=True)
-        order = sys.stdin.readline()
+        while (order := sys.stdin.readline()) == "rest\n":
+            torch.cuda.empty_cache()  # all contenders together do not fit on one card
         if not order:
             os._exit(0)
         self.left, self.tokens, self.started = int(order), 0, time.perf_counter()

@@ -37,6 +37,7 @@ def cases(options: argparse.Namespace) -> list[Case]:
     if on_gpu:
         more = {
             "peer, compiled": {"compile": True},
+            "Plait, compiled": {"extra": ["compile=true"]},
             "Plait, varlen": {"extra": ["encoder.attention=varlen"]},
             "Plait, varlen, compiled": {"extra": ["compile=true", "encoder.attention=varlen"]},
         }
@@ -59,10 +60,11 @@ def cases(options: argparse.Namespace) -> list[Case]:
         grouped = (
             {"peer, grouped by length": {"group": True}} if "modern" in preset and not full else {}
         )
-        return Case(name, overrides, steps, peer, more | grouped)
+        useful = {key: each for key, each in more.items() if not (full and "varlen" in key)}
+        return Case(name, overrides, steps, peer, useful | grouped)
 
     if on_gpu:
-        return [mlm("bert_base", 256, False, 10), mlm("bert_base", 64, True, 10, 512)]
+        return [mlm("bert_base", 256, False, 16), mlm("bert_base", 64, True, 16, 512)]
     tuning = [
         "encoder=pretrained",
         f"encoder.path={options.model}",
@@ -131,11 +133,18 @@ class Contender:
                 env=environment,
             )
 
-    def order(self, steps: int) -> None:
-        print(steps, file=self.process.stdin, flush=True)
+    def order(self, *orders: int | str) -> None:
+        print(*orders, sep="\n", file=self.process.stdin, flush=True)
 
     def reply(self) -> dict[str, float]:
         return json.loads(self.process.stdout.readline() or sys.exit(self.log.read_text()))
+
+    def take_turn(self, lead: int, steps: int) -> None:
+        if lead:
+            self.order(lead)
+            self.reply()
+        self.order(steps, "rest")
+        self.turns.append(self.reply())
 
     @property
     def speed(self) -> float:
@@ -144,66 +153,57 @@ class Contender:
         )
 
 
-def measure(case: Case, device: str, scratch: Path) -> None:
-    config = compose(Request(case.overrides))
-    prepared = prepare(config, None)
-    model, examples = prepared.model, prepared.examples["train"]
-    plan = Plan(
-        examples.take,
-        len(examples),
-        config.batch_size,
-        config.seed,
-        model.task.carries_state(model.encoder),
-    )
-    warmup = 1 + max(1, case.steps // 2)
-    steps = [plan[step].examples for step in range(warmup + ROUNDS * case.steps)]
-    (scratch / "rows.jsonl").write_text("".join(json.dumps(rows) + "\n" for rows in steps))
-    common = {
-        "device": device,
-        "rows": str(scratch / "rows.jsonl"),
-        "warmup": warmup,
-        "vocab_size": model.blueprint.vocab_size,
-    }
-    common["labels"] = len(model.blueprint.labels)
-    del prepared, model
+class Contest:
+    """One case. Its contenders start and warm up together, since that is not timed."""
 
-    contenders = {}
-    for number, (name, variant) in enumerate({"Plait": {}, "peer": {}, **case.variants}.items()):
-        ours = [
-            *case.overrides,
-            *variant.get("extra", []),
-            f"trainer.accelerator={device}",
-            f"run_dir={scratch / str(number)}",
-        ]
-        job = {"loop": "plait_loop", "overrides": ours} if name.startswith("Plait") else case.peer
-        contenders[name] = Contender(common | job | variant, scratch / f"{number}.log")
-    for each in contenders.values():  # starting and warming up are not timed, so they overlap
-        each.order(warmup - 1)
-    for each in contenders.values():
-        each.reply(), each.reply()
-    for _ in range(ROUNDS):
-        for each in contenders.values():
-            each.order(case.steps)
-            each.turns.append(each.reply())
-    for each in contenders.values():
-        each.process.communicate()
+    def __init__(self, case: Case, device: str, scratch: Path) -> None:
+        self.case, self.device, self.contenders = case, device, {}
+        self.lead = int(device == "cuda")  # an untimed step takes back the card's memory
+        config = compose(Request(case.overrides))
+        prepared = prepare(config, None)
+        model, examples = prepared.model, prepared.examples["train"]
+        whole = len(examples) // config.batch_size  # a short batch would compile the peer anew
+        lanes = model.task.carries_state(model.encoder)
+        plan = Plan(examples.take, len(examples), config.batch_size, config.seed, lanes, whole)
+        warmup = 1 + max(1, case.steps // 2)
+        steps = [plan[n].examples for n in range(warmup + ROUNDS * (self.lead + case.steps))]
+        (scratch / "rows.jsonl").write_text("".join(json.dumps(rows) + "\n" for rows in steps))
+        self.lengths = [len(row["ids"]) for rows in steps for row in rows]
+        self.vocab_size = model.blueprint.vocab_size
+        common = {"device": device, "rows": str(scratch / "rows.jsonl"), "warmup": warmup}
+        common |= {"vocab_size": self.vocab_size, "labels": len(model.blueprint.labels)}
+        variants = {"Plait": {}, "peer": {}, **case.variants}
+        for number, (name, variant) in enumerate(variants.items()):
+            ours = [*case.overrides, *variant.get("extra", []), f"trainer.accelerator={device}"]
+            ours += [f"trainer.limit_train_batches={whole}", f"run_dir={scratch / str(number)}"]
+            job = {"loop": "plait_loop", "overrides": ours} if "Plait" in name else case.peer
+            self.contenders[name] = Contender(common | job | variant, scratch / f"{number}.log")
+            self.contenders[name].order(warmup - 1, "rest")
 
-    lengths, peak = [len(row["ids"]) for rows in steps for row in rows], matrix_peak(device)
-    for name, each in contenders.items():
-        note = f"Plait is {contenders['Plait'].speed / each.speed:.2f}×"
-        if name.startswith("Plait"):
+    def await_warmup(self) -> None:
+        for each in self.contenders.values():
+            each.reply(), each.reply()
+
+    def run(self) -> None:
+        for _ in range(ROUNDS):
+            for each in self.contenders.values():
+                each.take_turn(self.lead, self.case.steps)
+        for each in self.contenders.values():
+            each.process.stdin.close()
+        for each in self.contenders.values():
+            each.process.wait()
+
+    def report(self) -> None:
+        case, peak = self.case, matrix_peak(self.device)
+        for name, each in self.contenders.items():
             note = ""
-            if case.peer.get("encoder") == "bert":
-                share = (
-                    each.speed * flops_per_token(case.peer, common["vocab_size"], lengths) / peak
-                )
-                note = f"{share:.0%} of {peak / 1e9:,.0f} GFLOP/s"
-        memory = each.turns[-1]["memory"] / 1e9
-        print(
-            f"| {case.name * (name == 'Plait')} | {name} | "
-            f"{each.speed:,.0f} | {memory:.2f} | {note} |",
-            flush=True,
-        )
+            if "Plait" not in name:
+                note = f"Plait is {self.contenders['Plait'].speed / each.speed:.2f}×"
+            elif case.peer.get("encoder") == "bert":
+                rate = each.speed * flops_per_token(case.peer, self.vocab_size, self.lengths)
+                note = f"{rate / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
+            work, memory = case.name * (name == "Plait"), each.turns[-1]["memory"] / 1e9
+            print(f"| {work} | {name} | {each.speed:,.0f} | {memory:.2f} | {note} |", flush=True)
 
 
 def main() -> None:
@@ -221,7 +221,10 @@ def main() -> None:
     for case in cases(options):
         if options.only in case.name:
             with tempfile.TemporaryDirectory() as scratch:
-                measure(case, options.device, Path(scratch))
+                contest = Contest(case, options.device, Path(scratch))
+                contest.await_warmup()
+                contest.run()
+                contest.report()
 
 
 if __name__ == "__main__":

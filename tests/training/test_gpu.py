@@ -1,14 +1,25 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import plait
-from helpers import assert_same_weights, train
+from helpers import SMALL, assert_same_weights, train
 from meddlers import meddle
 from plait.errors import RunFailed
 
 pytestmark = pytest.mark.gpu
 GPU = "trainer.accelerator=cuda"
 LEARN = "trainer.max_steps=60", "optim.lr=1e-2", "encoder.dropout=0"
+
+
+def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trained):
+    common = "encoder.dropout=0", "optim.eps=1e-4"
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=gpu"]
+    settings = [*SMALL, "encoder=bert", *corpora["mlm"], *common, GPU, "trainer.precision=32"]
+    subprocess.run([*launcher, "-m", "plait", "train", *settings, "run_dir=run"], check=True)
+    assert_same_weights("run", trained("bert", "mlm", *common).run_dir, 1e-3)
 
 
 @pytest.mark.parametrize(
