@@ -50,6 +50,10 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"Did you mean {' or '.join(near)}?" if near else f"Choose from {listing(choices, 40)}."
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     names = [str(value) for value in values]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -126,7 +126,7 @@ def test_conll():
     ]
     line = '{"tokens": ["a", ""], "ner_tags": ["O", "B-X"]}'
     assert read(write("a.jsonl", line), Target.TAGS) == [("a ", ["a", ""], ["O", "B-X"])]
-    with pytest.raises(PlaitError, match="line 2: 1 fields"):
+    with pytest.raises(PlaitError, match="line 2: 1 field where"):
         read(write("a.conll", "a O\nb\n"), Target.TAGS)
 
 

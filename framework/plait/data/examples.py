@@ -16,7 +16,7 @@ from plait.contract.rows import Example, Row
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
-from plait.errors import require
+from plait.errors import counted, require
 from plait.files import read_json, write_json
 from plait.registry import source_of
 
@@ -44,7 +44,7 @@ class Examples:
     def describe(self) -> str:
         tokens = self.counts["tokens"]
         return (
-            f"{self.rows:,} rows in {len(self):,} examples, {tokens:,} tokens, "
+            f"{counted(self.rows, 'row')} in {counted(len(self), 'example')}, {tokens:,} tokens, "
             f"{self.counts['unknown'] / tokens:.2%} [UNK], "
             f"{self.counts['truncated'] / self.rows:.1%} of rows truncated"
         )

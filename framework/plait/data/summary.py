@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.data.corpus import Corpus
 from plait.data.split import Split
-from plait.errors import listing
+from plait.errors import counted, listing
 
 
 def summarise(corpus: Corpus) -> Iterator[str]:
@@ -17,7 +17,7 @@ def summarise(corpus: Corpus) -> Iterator[str]:
         index = split.index
         sizes = np.bincount(index["source"] - index["source"][0], weights=index["size"])
         sizes = sizes[np.unique(index["source"] - index["source"][0])]
-        yield f"{name}: {split.rows:,} rows, {split.name}"
+        yield f"{name}: {counted(split.rows, 'row')}, {split.name}"
         if split.keep is None or name == "train":
             yield from _layouts(split)
         yield (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from plait.contract.rows import Target
-from plait.errors import PlaitError, listing, require, require_choice
+from plait.errors import PlaitError, counted, listing, require, require_choice
 from plait.reading.decoding import STANDARD_INPUT, fragments, kind_of, lines
 from plait.reading.delimited import read_delimited
 from plait.reading.json_records import read_json_records
@@ -79,8 +79,8 @@ def read_conll(path: Path, reading: Reading) -> Table:
                 width = width or len(cells)
                 require(
                     len(cells) == width > max(int(word_column), int(tag_column)),
-                    f"{path}, line {number}: {len(cells)} fields where the first line has {width}. "
-                    "Write a word and its tag on each line, with a tab between them.",
+                    f"{path}, line {number}: {counted(len(cells), 'field')} where the first line "
+                    f"has {width}. Write a word and its tag on each line, with a tab between them.",
                 )
                 words.append(cells[int(word_column)])
                 tags.append(cells[int(tag_column)] if width > 1 else None)

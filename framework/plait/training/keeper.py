@@ -15,7 +15,7 @@ import torch
 
 from plait.console import say
 from plait.data.cache import digest
-from plait.errors import RunFailed
+from plait.errors import RunFailed, counted
 from plait.files import write_json
 from plait.model.folder import save_model
 from plait.processes.children import STOP_SIGNALS, on_stop_signals
@@ -90,7 +90,8 @@ class Keeper(pl.Callback):
             about["yardstick"] = self._yardstick()
             write_json(self.folder.history, about | {"validations": state.validations})
         if self.is_done() and state.step < self.module.steps:
-            say(f"Stopping early: {self.monitor} has not improved in {state.stale} validations.")
+            waited = counted(state.stale, "validation")
+            say(f"Stopping early: {self.monitor} has not improved in {waited}.")
             trainer.should_stop = True
         self._boundary(trainer, save=is_best or trainer.should_stop or self.is_done())
         self.started_at = time.monotonic()

@@ -10,7 +10,7 @@ from plait.config.compose import to_yaml
 from plait.config.schema import Config
 from plait.console import logging_to, quiet_libraries, say
 from plait.data.steps import Divider
-from plait.errors import RunFailed, require, require_choice
+from plait.errors import RunFailed, counted, require, require_choice
 from plait.files import write_json, write_text
 from plait.model.folder import load_weights
 from plait.processes.world import World
@@ -119,8 +119,9 @@ def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFo
     size = sum(each.numel() for each in model.parameters() if each.requires_grad)
     say(
         f"Training {model.encoder.name} ({size:,} parameters) on {model.task.name}: "
-        f"{module.steps:,} steps of {config.batch_size} rows, {config.optim.name} at "
-        f"{config.optim.lr:g}, {world.size} × {world.device.type}, {trainer.precision}."
+        f"{counted(module.steps, 'step')} of {counted(config.batch_size, 'row')}, "
+        f"{config.optim.name} at {config.optim.lr:g}, {world.size} × {world.device.type}, "
+        f"{trainer.precision}."
     )
     say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
 
