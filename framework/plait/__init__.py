@@ -4,6 +4,7 @@ from plait.checks.runner import check
 from plait.contract.conversion import Conversion, KeyTable
 from plait.contract.encoder import Direction, Encoder, EncoderOutput, EncoderSpec
 from plait.contract.layers import Transform, VocabularyHead, dropout, linear
+from plait.contract.products import project
 from plait.contract.rows import Example, Row, Target
 from plait.contract.task import Batch, Decoding, Task, TaskOutput, TaskSpec
 from plait.contract.tokens import Tokens
@@ -17,6 +18,6 @@ __all__ = [
     "Batch", "Conversion", "Decoding", "Direction", "Encoder", "EncoderOutput", "EncoderSpec",
     "Example", "KeyTable", "PlaitError", "Predictor", "Result", "Row", "Target", "Task",
     "TaskOutput", "TaskSpec", "Tokenizer", "Tokens", "Transform", "VocabularyHead", "check",
-    "dropout", "encoders", "linear", "load", "require", "require_choice", "require_positive",
-    "require_share", "tasks", "train",
+    "dropout", "encoders", "linear", "load", "project", "require", "require_choice",
+    "require_positive", "require_share", "tasks", "train",
 ]  # fmt: skip

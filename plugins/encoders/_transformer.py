@@ -127,6 +127,9 @@ class Transformer(Encoder):
         chosen, pooled = self._run(tokens, wanted).split([len(positions), len(summary)])
         return EncoderOutput(chosen, self.finish_pooled(pooled))
 
+    def pick(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        return self._run(tokens, torch.searchsorted(tokens.real, positions))
+
     def _run(self, tokens: Tokens, wanted: Tensor | None) -> Tensor:
         """The last layer's output at the `wanted` real tokens, or at all of them."""
         packing = Packing(tokens, self.causal, self._can_use_varlen(tokens))

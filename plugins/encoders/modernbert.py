@@ -17,6 +17,7 @@ from plait import (
     dropout,
     encoders,
     linear,
+    project,
     require,
     require_choice,
     require_positive,
@@ -150,7 +151,7 @@ class ModernLayer(Layer):
         hidden = hidden + dropout(update, self.config.attention_rate, self.training)
         # Two products, since GELU is several times slower on half of each row of one.
         normed = self.feed_norm(hidden)
-        inputs, gate = (F.linear(normed, half) for half in self.expand.weight.chunk(2))
+        inputs, gate = (project(normed, half) for half in self.expand.weight.chunk(2))
         update = self.contract(dropout(F.gelu(inputs) * gate, self.config.dropout, self.training))
         return hidden + update  # type: ignore[no-any-return]
 

@@ -131,7 +131,7 @@ def _outputs(
     encoder: Encoder, tokens: Tokens, positions: Tensor, state: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
     if not encoder.recurrent:
-        return encoder.select(tokens, positions).sequence_output, None
+        return encoder.pick(tokens, positions), None
     output = encoder(tokens, state)
     return output.sequence_output.flatten(0, 1).index_select(0, positions), output.state
 

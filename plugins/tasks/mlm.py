@@ -167,11 +167,13 @@ class MaskedLanguageModel(Task):
         head.count(sample, np.flatnonzero(self.tokenizer.is_special), new)
 
     def forward(self, encoder: Encoder, head: MaskedHead, batch: Batch) -> TaskOutput:
-        output = encoder.select(batch.tokens, batch.targets["positions"])
-        loss, guesses = head.loss(encoder, output.sequence_output, batch.targets["hidden"])
+        inputs = batch.tokens, batch.targets["positions"]
+        both = encoder.select(*inputs) if self.config.next_sentence else None
+        masked = both.sequence_output if both else encoder.pick(*inputs)
+        loss, guesses = head.loss(encoder, masked, batch.targets["hidden"])
         losses, records = {"mlm": loss}, {"targets": batch.targets["hidden"], "guesses": guesses}
-        if self.config.next_sentence:
-            logits, order = head.next_sentence(output.pooled_output), batch.targets["order"]
+        if both:
+            logits, order = head.next_sentence(both.pooled_output), batch.targets["order"]
             losses["next_sentence"] = F.cross_entropy(
                 logits, order, ignore_index=NO_PAIR, reduction="sum"
             )
@@ -208,7 +210,7 @@ class MaskedLanguageModel(Task):
             return answers
         tokens = self.pad(examples)
         positions = tokens.positions(each["columns"] for each in examples).to(head.bias.device)
-        hidden = encoder.select(tokens.to(head.bias.device), positions).sequence_output
+        hidden = encoder.pick(tokens.to(head.bias.device), positions)
         scores = head(encoder, hidden).softmax(1)[:, self.ordinary]
         best = scores.topk(min(decoding.top_k or 5, len(self.ordinary)))
         for owner, values, places in zip(

@@ -109,7 +109,7 @@ class TokenClassification(Task):
         head.count([tag for each in examples for tag in each["tags"]])
 
     def forward(self, encoder: Encoder, head: LinearHead, batch: Batch) -> TaskOutput:
-        logits = head(encoder.select(batch.tokens, batch.targets["positions"]).sequence_output)
+        logits = head(encoder.pick(batch.tokens, batch.targets["positions"]))
         words = batch.targets["words"]  # (words, 3): row, place in the row, tag
         loss = F.cross_entropy(logits, words[:, 2], reduction="sum")
         return TaskOutput({"tag": loss}, {"words": words, "guesses": logits.argmax(1)})
@@ -155,7 +155,7 @@ class TokenClassification(Task):
             batch = windows[start : start + len(rows)]
             tokens = self.pad(batch, encoder)
             positions = tokens.positions(each["columns"] for each in batch).to(tokens.ids.device)
-            guesses += head(encoder.select(tokens, positions).sequence_output).argmax(1).tolist()
+            guesses += head(encoder.pick(tokens, positions)).argmax(1).tolist()
         remaining, answers = iter(guesses), []
         for row, words in zip(rows, spans, strict=True):
             tags = [self.spec.labels[next(remaining)] for _ in words]

@@ -82,6 +82,11 @@ class Detached(Sound):
         return output._replace(sequence_output=output.sequence_output.detach())
 
 
+class PicksTheFirst(Sound):
+    def pick(self, tokens, positions):
+        return super().pick(tokens, positions * 0)
+
+
 def in_float32_only(tokens, hidden):
     return torch.zeros(hidden.shape).index_add(
         0, torch.arange(len(hidden)), F.linear(hidden, torch.eye(16))
@@ -111,6 +116,7 @@ BROKEN_ENCODERS = [
     (alone.check_gradients, Unused, "spare.weight"),
     (alone.check_gradients, Unlisted, "optimiser cannot see"),
     (alone.check_select, OffByOne, "other outputs"),
+    (alone.check_select, PicksTheFirst, "pick gives other outputs"),
     (alone.check_select, Detached, "other gradients"),
     (alone.check_state, changing(state=lambda _, h: h[:, -1]), "carried state"),
     (

@@ -5,7 +5,44 @@ import torch.nn.functional as F
 import plait
 from helpers import encoder_for
 from plait.checks.encoder import gradients
-from plait.contract import layers
+from plait.contract import layers, products
+
+
+@pytest.fixture(params=["MKL", "oneDNN"])
+def library(request, monkeypatch):
+    """Each library in turn, whatever the processor and however small the product."""
+    if request.param == "oneDNN" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(products, "PREFER_ONEDNN", request.param == "oneDNN")
+    monkeypatch.setattr(products, "LEAST_WORK", 1)
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.mark.parametrize("shape", [(37, 24), (1, 24), (0, 24), (3, 5, 24), (24,)])
+@pytest.mark.parametrize(("biased", "stride"), [(False, 1), (True, 1), (True, 2)])
+def test_project_equals_linear_and_so_do_two_derivatives(shape, biased, stride, library):
+    rows = torch.randn(*shape[:-1], 24 * stride)[..., ::stride].requires_grad_()
+    weight = torch.randn(19, 24 * stride)[:, ::stride].requires_grad_()
+    inputs = [rows, weight, *[torch.randn(19 * stride)[::stride].requires_grad_()] * biased]
+    found = []
+    for function in (plait.project, F.linear):
+        output = function(*inputs)
+        summed = torch.autograd.grad(output.sum(), inputs, retain_graph=True)
+        first = torch.autograd.grad(output.sin().sum(), inputs, retain_graph=True)
+        again = torch.autograd.grad(output.sin().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(each.mean() for each in again), inputs)
+        found.append([output, *summed, *first, *second])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["bert", "modernbert"])
+def test_an_encoder_keeps_the_contract_on_each_library(name, library):
+    with torch.profiler.profile() as profile:
+        encoder_for(name)(plait.Tokens.pad([[5, 6, 7], [8]])).sequence_output.sum().backward()
+    used = {each.name for each in profile.events()}
+    assert ("aten::mkldnn_linear_backward_weights" in used) == (library == "oneDNN")
+    plait.check(name)
 
 
 def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():
@@ -22,7 +59,7 @@ def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():
 
 
 @pytest.mark.parametrize("positions", [0, 1, 200])
-def test_the_chunked_loss_equals_cross_entropy(positions, monkeypatch):
+def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
     monkeypatch.setattr(layers, "TILE_ROWS", 64)
     monkeypatch.setattr(layers, "TILE_TOKENS", 7)
     encoder = encoder_for("bert")

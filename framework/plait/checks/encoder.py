@@ -174,19 +174,21 @@ def _leaves(output: EncoderOutput) -> Iterator[Tensor]:
 def check_select(encoder: Encoder) -> None:
     tokens = Tokens.pad(random_rows(9, 4, 6))
     for positions in (tokens.positions([[0, 3, 8], [], [5]]), tokens.real[:0]):
-        fast, plain = (
-            encoder.select(tokens, positions)[:2],
-            Encoder.select(encoder, tokens, positions)[:2],
-        )
-        expect(
-            all(map(close, fast, plain)),
-            "select gives other outputs than forward. Positions index the flattened (batch * "
-            "time) grid, padding included; and is_causal is wrong for a subset of queries.",
-        )
-        expect(
-            same_gradients(*(gradients(encoder, _weighted(*each)) for each in (fast, plain))),
-            "select gives other gradients than forward. Usually something in it is detached.",
-        )
+        shortcuts: dict[str, tuple[Tensor, ...]] = {
+            "select": encoder.select(tokens, positions)[:2],
+            "pick": (encoder.pick(tokens, positions),),
+        }
+        for name, fast in shortcuts.items():
+            plain = Encoder.select(encoder, tokens, positions)[:2][: len(fast)]
+            expect(
+                all(map(close, fast, plain)),
+                f"{name} gives other outputs than forward. Positions index the flattened (batch * "
+                "time) grid, padding included; and is_causal is wrong for a subset of queries.",
+            )
+            expect(
+                same_gradients(*(gradients(encoder, _weighted(*each)) for each in (fast, plain))),
+                f"{name} gives other gradients than forward. Usually something in it is detached.",
+            )
 
 
 def check_state(encoder: Encoder) -> None:
@@ -244,6 +246,8 @@ def check_bf16(encoder: Encoder) -> None:
 
 def encoder_checks(encoder: Encoder, spec: EncoderSpec) -> list[Callable[[Encoder], None]]:
     """The checks that apply to what the encoder declares."""
+    kind = type(encoder)
+    shortens = kind.select is not Encoder.select or kind.pick is not Encoder.pick
     return [
         check_shapes,
         check_repeatable,
@@ -251,7 +255,7 @@ def encoder_checks(encoder: Encoder, spec: EncoderSpec) -> list[Callable[[Encode
         check_causal if spec.causal else check_bidirectional,
         check_pooled,
         check_gradients,
-        *[check_select] * (type(encoder).select is not Encoder.select),
+        *[check_select] * shortens,
         *[check_state] * (encoder.recurrent and spec.causal),
         check_one_token,
         check_bf16,

@@ -57,6 +57,10 @@ class Encoder(nn.Module):
         chosen = output.sequence_output.flatten(0, 1).index_select(0, positions)
         return EncoderOutput(chosen, output.pooled_output)
 
+    def pick(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        """`sequence_output` alone, by way of `select`. Override it if pooling is costly."""
+        return self.select(tokens, positions).sequence_output
+
     def pool(self, tokens: Tokens) -> Tensor:
         """`pooled_output` alone, by way of `select`."""
         return self.select(tokens, tokens.real[:0]).pooled_output

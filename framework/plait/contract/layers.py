@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plait.contract.encoder import Encoder
+from plait.contract.products import add_outer, project
 from plait.contract.rows import Example
 
 TILE_ROWS, TILE_TOKENS = 400, 2048  # of the logits, on a CPU
@@ -46,9 +47,14 @@ class _Masked(torch.autograd.Function):
         return kept.to(gradient.dtype).mul_(gradient).mul_(context.scale), None, None
 
 
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return project(input, self.weight, self.bias)
+
+
 def linear(inputs: int, outputs: int, bias: bool = True, deviation: float = 0.02) -> nn.Linear:
     """A linear layer initialised as BERT's are."""
-    layer = nn.Linear(inputs, outputs, bias)
+    layer = Linear(inputs, outputs, bias)
     nn.init.normal_(layer.weight, std=deviation)
     if bias:
         nn.init.zeros_(layer.bias)
@@ -110,7 +116,7 @@ class VocabularyHead(nn.Module):
 
     def forward(self, encoder: Encoder, hidden: Tensor) -> Tensor:
         """(positions, hidden) -> (positions, vocabulary)"""
-        return F.linear(self.transform(hidden), self._weight(encoder), self.bias)
+        return project(self.transform(hidden), self._weight(encoder), self.bias)
 
     def loss(self, encoder: Encoder, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy and, in evaluation only, each position's likeliest token."""
@@ -130,7 +136,7 @@ def _score(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tup
         found = []
         for start in range(0, len(bias), tokens):
             block = slice(start, start + tokens)
-            tile = F.linear(part, weight[block], bias[block]).to(bias.dtype)  # (rows, tokens)
+            tile = project(part, weight[block], bias[block]).to(bias.dtype)  # (rows, tokens)
             top, place = tile.max(1)
             found.append((tile.logsumexp(1), top, place + start))
         sums, tops, places = map(torch.stack, zip(*found, strict=True))  # (blocks, rows)
@@ -166,7 +172,7 @@ class _ChunkedLoss(torch.autograd.Function):
         for rows, to_rows, row_loss in zip(*parts, strict=True):
             tiles, tops, sums = [], [], []
             for block in range(blocks):
-                tile = torch.addmm(biases[block], rows, weights[block].T)  # (rows, tokens)
+                tile = project(rows, weights[block], biases[block])  # (rows, tokens)
                 tops.append(tile.amax(1, keepdim=True))
                 tiles.append(tile.sub_(tops[-1]).exp_())
                 sums.append(tile.sum(1, keepdim=True).log_() + tops[-1])
@@ -174,8 +180,8 @@ class _ChunkedLoss(torch.autograd.Function):
             row_loss += total[:, 0]
             for block, tile in enumerate(tiles):
                 scale = (tops[block] - total).exp_()  # tile * scale would be the probabilities
-                to_rows.addcmul_(tile @ weights[block], scale)
-                to_weights[block].addmm_(tile.T, rows * scale)
+                to_rows.addcmul_(project(tile, weights[block].T), scale)
+                add_outer(to_weights[block], tile, rows * scale)
                 to_biases[block].addmv_(tile.T, scale[:, 0])
         context.gradients = to_hidden, to_weight, to_bias
         return loss.sum()

@@ -1,0 +1,72 @@
+"""Matrix products, by whichever of torch's two CPU libraries is faster on this processor.
+
+torch gives float32 products to MKL, which uses AVX-512 only on Intel's processors. oneDNN uses it
+on AMD's too, and is up to twice as fast there. The choice never rests on a timing, so that a run
+can be repeated bit for bit.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+PREFER_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+)
+LEAST_WORK = 1 << 26  # multiplications that repay oneDNN for building a kernel for a new shape
+
+
+def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`: (..., inputs) and (outputs, inputs) -> (..., outputs)"""
+    if not _suits_onednn(rows, len(weight)):
+        return F.linear(rows, weight, bias)
+    projected: Tensor = _Projection.apply(rows.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
+    return projected.unflatten(0, rows.shape[:-1]) if rows.ndim > 2 else projected
+
+
+def add_outer(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """`total += left.T @ right`, outside autograd."""
+    if _suits_onednn(left, right.shape[1]):
+        total += _outer(left, right, total)
+    else:
+        total.addmm_(left.T, right)
+
+
+def _suits_onednn(rows: Tensor, outputs: int) -> bool:
+    return (
+        PREFER_ONEDNN
+        and not torch.compiler.is_compiling()
+        and rows.is_cpu
+        and rows.dtype is torch.float32
+        and rows.ndim > 1
+        and rows.numel() * outputs >= LEAST_WORK
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _outer(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
+    sides = left.to_mkldnn(), right.to_mkldnn()
+    return torch.mkldnn_linear_backward_weights(*sides, like, False)[0]
+
+
+class _Projection(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        context.save_for_backward(rows, weight)
+        # The operator misreads a tensor with gaps in it.
+        weight = weight if weight.T.is_contiguous() else weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), wanted = context.saved_tensors, context.needs_input_grad
+        to_rows = project(gradient, weight.T) if wanted[0] else None
+        to_weight = None
+        if wanted[1]:  # a loss on gradients needs a product that has a derivative itself
+            twice = torch.is_grad_enabled()
+            to_weight = gradient.T @ rows if twice else _outer(gradient, rows, weight)
+        return to_rows, to_weight, gradient.sum(0) if wanted[2] else None
