@@ -150,6 +150,9 @@ def _try_import(module: str, path: Path) -> types.ModuleType | None:
 
 
 def source_of(plugin: type) -> list[str]:
-    """The code of a plugin and its bases, by which a cache notices an edit."""
+    """The code of a plugin, its bases and its helpers, by which a cache notices an edit."""
     files = [Path(origin(each)) for each in inspect.getmro(plugin)]
+    files += [
+        each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
+    ]
     return [file.read_text(encoding="utf-8") for file in files if file.is_file()]

@@ -56,7 +56,11 @@ class Regression(Task):
 
     def forward(self, encoder: Encoder, head: ScaledHead, batch: Batch) -> TaskOutput:
         guesses, values = head(encoder.pool(batch.tokens)), batch.targets["values"]
-        loss = (guesses - values).square().sum()
+        errors = guesses - values
+        # The value is in the targets' units. The gradient is in standard deviations, or for tiny
+        # targets it would vanish under Adam's eps, and for large ones overflow fp16.
+        standard = (errors / head.spread).square().sum()
+        loss = errors.detach().square().sum() + (standard - standard.detach())
         return TaskOutput({"error": loss}, {"targets": values, "guesses": guesses})
 
     def score(

@@ -9,7 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from plait import Batch, Decoding, Encoder, Example, Row, Target, Task, TaskOutput, TaskSpec, tasks
+from plait import (
+    Batch,
+    Decoding,
+    Encoder,
+    Example,
+    Row,
+    Target,
+    Task,
+    TaskOutput,
+    TaskSpec,
+    require,
+    tasks,
+)
 
 from ._labelling import LinearHead, class_metrics, precision_recall_f1
 from ._segmenting import HAN
@@ -49,7 +61,14 @@ class TokenClassification(Task):
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         super().__init__(config, spec)
         self.numbers = {label: number for number, label in enumerate(spec.labels)}
-        self.has_entities = all(tag == "O" or _PREFIXED.fullmatch(tag) for tag in spec.labels)
+        outside = [tag for tag in spec.labels if not _PREFIXED.fullmatch(tag)]
+        typed = any(tag.startswith(("B-", "B_", "I-", "I_")) for tag in spec.labels)
+        require(
+            not typed or len(outside) < 2,
+            f"The tags mark entities, as B-PER does, yet {', '.join(outside[:9])} do not. One such "
+            "tag can mean a word outside any entity: correct the others.",
+        )
+        self.has_entities = typed or outside in ([], ["O"])
         self.objective = "f1" if self.has_entities else "accuracy"
 
     def _windows(self, sentences: Sequence[Sequence[str]]) -> Iterator[Example]:

@@ -1,3 +1,4 @@
+import importlib
 import os
 import time
 import tracemalloc
@@ -14,6 +15,7 @@ from plait.data.cache import cached
 from plait.data.corpus import load_corpus
 from plait.data.split import PIECE
 from plait.reading.table import Reading
+from plait.registry import source_of
 
 
 def splits(path, target=Target.LABEL, seed=0):
@@ -106,3 +108,13 @@ def test_one_huge_line_is_cut_without_loss_in_bounded_memory(unit):
     assert all(len(row.text) <= PIECE and row.text[0] in "w 第" for row in rows)
     assert found["train"].rows == 1
     assert peak < path.stat().st_size / 2
+
+
+def test_an_edit_to_a_tasks_helper_file_is_noticed(monkeypatch, tmp_path):
+    write("own/own_task.py", "class Own: ...")
+    monkeypatch.syspath_prepend(tmp_path / "own")
+    plugin, found = importlib.import_module("own_task").Own, []
+    for code in ("LIMIT = 1", "LIMIT = 2"):
+        write("own/_helper.py", code)
+        found.append(source_of(plugin))
+    assert found[0] != found[1]

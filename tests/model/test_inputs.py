@@ -66,3 +66,11 @@ def test_runs_that_score_other_things_do_not_compare(trained):
 
 def test_a_name_that_cannot_be_fetched_is_refused_by_a_fresh_process():
     assert process("predict", "nobody/nothing", "a").refuses("could not be fetched")
+
+
+def test_runs_on_other_label_columns_do_not_compare():
+    write("a.csv", "text,a,b\n" + "".join(f"row {n},{n % 2},{n % 3}\n" for n in range(30)))
+    settings = "task=classification", "data.train=a.csv", "trainer.max_steps=1"
+    runs = [train(*settings, f"data.label={column}").run_dir for column in "ab"]
+    one, other = (json.loads((run / "history.json").read_text())["yardstick"] for run in runs)
+    assert one != other

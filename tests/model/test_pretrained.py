@@ -146,6 +146,15 @@ def edit_config(**changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def test_a_published_head_is_kept_whatever_the_order_of_its_labels(trained, corpora, cli):
+    cli("export", trained("bert", "classification").run_dir, "hf")
+    edit_config(id2label={"0": "food", "1": "animal"}, label2id={"food": 0, "animal": 1})
+    run = fine_tune("hf", *corpora["classification"], "optim.lr=1e-12")
+    plait.train([f"resume={run.run_dir}", "trainer.max_steps=13"])
+    before, after = (plait.load(each).predict(TEXTS) for each in ("hf", run.run_dir))
+    assert after == [pytest.approx(each) for each in before]
+
+
 def test_old_checkpoints_with_gamma_a_pickle_and_a_bare_vocabulary(published):
     expected = plait.load("hf").predict(TEXTS)
     vocabulary = plait.load("hf").model.task.tokenizer.backend.get_vocab()

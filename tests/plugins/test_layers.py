@@ -72,3 +72,13 @@ def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
     torch.testing.assert_close(gradients(both, fast), gradients(both, plain))
     torch.testing.assert_close(head.eval().loss(encoder, hidden, targets)[0] * 0.3, plain)
     assert torch.equal(head.loss(encoder, hidden, targets)[1], head(encoder, hidden).argmax(1))
+
+
+def test_the_held_out_loss_under_autocast_is_that_of_its_own_logits(monkeypatch):
+    monkeypatch.setattr(layers, "TILE_TOKENS", 7)
+    encoder = encoder_for("basic_rnn")
+    head, targets = plait.VocabularyHead(encoder, "lm", 40).eval(), torch.arange(40)
+    hidden = 90 * encoder.embedding.weight  # sure of each target
+    with torch.autocast("cpu", torch.bfloat16):
+        plain = F.cross_entropy(head(encoder, hidden), targets, reduction="sum")
+        torch.testing.assert_close(head.loss(encoder, hidden, targets)[0], plain, atol=1e-3, rtol=0)

@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import plait
-from helpers import encoder_for, sentences, task_for, tokenizer_for, write
+from helpers import encoder_for, sentences, task_for, tokenizer_for, train, write
 from plait import Row
 from plait_plugins.tasks.token_classification import entities
 
@@ -67,9 +67,20 @@ def test_correlations_match_scipy_and_are_undefined_for_a_constant():
     assert scored(task, targets=targets, guesses=[1.0] * 5)["pearson"] is None
 
 
-def test_regression_learns_targets_far_from_one(trained):
-    scores = trained("bert", "regression", *LEARN).metrics["validation_last"]
+@pytest.mark.parametrize("unit", [1e-6, 100])
+def test_regression_learns_targets_far_from_one(unit):
+    rows = [f"{' '.join(words)},{unit * len(topic)}\n" for words, topic in sentences(100)]
+    write("a.csv", "text,score\n" + "".join(rows))
+    scores = train("task=regression", "data.train=a.csv", *LEARN).metrics["validation_last"]
+    assert scores["baseline_loss"] == pytest.approx(unit**2, rel=0.1)
     assert scores["loss"] < scores["baseline_loss"] / 20
+
+
+def test_every_label_of_a_large_corpus_is_counted(monkeypatch):
+    monkeypatch.setattr("plait.data.examples.SAMPLE_TOKENS", 20)
+    write("a.csv", "text,label\n" + "one,a\ntwo,b\n" * 50 + "three,c\n")
+    run = train("task=classification", "data.train=a.csv", "data.validation=a.csv")
+    assert plait.load(run.run_dir).model.head.prior.tolist() == [50, 50, 1]
 
 
 def test_labels_map_through_the_saved_names_whatever_their_order(trained, cli):
@@ -119,6 +130,12 @@ def test_plain_tags_are_scored_by_accuracy():
     assert (
         task_for("token_classification", TOKENIZER, labels=("NOUN", "VERB")).objective == "accuracy"
     )
+
+
+def test_a_stray_tag_is_refused_and_one_outside_tag_may_have_any_name():
+    assert task_for("token_classification", TOKENIZER, labels=("0", "B-PER")).objective == "f1"
+    with pytest.raises(plait.PlaitError, match="0, O do not"):
+        task_for("token_classification", TOKENIZER, labels=("0", "B-PER", "O"))
 
 
 def test_predicted_entities_point_into_the_text(trained):

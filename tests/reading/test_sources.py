@@ -3,7 +3,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import sentences, train, write
+from helpers import SMALL, sentences, train, write
 
 
 def texts(output):
@@ -175,3 +175,21 @@ def test_a_stream_scores_all_of_its_labelled_test_rows(monkeypatch):
         )
     run = train("task=classification", "data.hub=set", "data.streaming=true", "data.workers=1")
     assert run.metrics["test"]["rows"] == 10
+
+
+def test_held_out_rows_are_not_left_in_training(cli):
+    write("set/train.txt", "a\nb\nc\nd\n")
+    sliced = "data.hub=set", "data.validation=train[:50%]"
+    assert cli("data", *sliced).refuses("data.train=train[10%:]")
+    assert texts(cli("data", *sliced, "data.train=train[50%:]")) == ["c", "d"]
+    write("set/other.txt", "e\n")
+    assert cli("data", "data.train=set/*.txt", "data.test=set/other.txt").refuses("other.txt")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_bad_row_deep_in_a_stream_is_named_without_a_traceback(workers, cli, monkeypatch):
+    monkeypatch.setattr("plait.data.corpus.HEAD_ROWS", 20)
+    write("a.csv", "text,label\n" + "".join(f"row {n},{n % 2}\n" for n in range(300)) + "last,\n")
+    settings = "task=classification", "data.train=a.csv", "data.streaming=true"
+    output = cli("train", *SMALL, *settings, "trainer.max_steps=50", f"data.workers={workers}")
+    assert output.refuses("Training bert", "line 302", "label is missing")

@@ -25,6 +25,13 @@ def results(folder="sweep"):
         return list(csv.DictReader(file))
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_grid_on_two_devices_equals_its_runs_alone(corpora, cli):
     common = [*SMALL, *corpora["lm"], "trainer.max_steps=6", "trainer.devices=2"]
     assert cli("train", "-m", *common, "optim.lr=1e-3,1e-2", "run_dir=sweep").status == 0
@@ -55,7 +62,7 @@ def test_a_killed_search_continues_and_its_best_can_be_rerun(corpora, cli):
     wait_until(Path("waiting").exists, 300)
     (trial,) = psutil.Process(driver.pid).children()
     driver.kill()
-    wait_until(lambda: not trial.is_running() or trial.status() == psutil.STATUS_ZOMBIE, 10)
+    wait_until(lambda: has_ended(trial), 30)
     before, finished_at = results(), Path("sweep/trial-000/metrics.json").stat().st_mtime_ns
     assert [row["status"] for row in before] == ["complete", "complete", "running"]
     hold.unlink()
@@ -145,6 +152,8 @@ def test_a_grid_of_seeds_through_submitit(corpora):
         (["sweep=tpe", "batch_size=interval(8,32)"], ["int(interval"]),
         (["sweep=tpe", "tokenizer=bpe,word"], ["not comparable"]),
         (["sweep=tpe", "task.next_sentence=false,true"], ["not comparable"]),
+        (["sweep=tpe", "data.holdout=interval(0.1,0.3)"], ["not comparable"]),
+        (["sweep=tpe", "trainer.limit_val_batches=1,2"], ["not comparable"]),
         (["seed=0"], ["nothing to sweep"]),
     ],
 )
@@ -207,6 +216,15 @@ def test_seeds_rank_by_their_mean_and_text_is_no_formula(tmp_path):
         ("'=1+1", "2"),
         ("b", "1"),
     ]
+
+
+def test_a_setting_that_failed_on_some_seeds_ranks_last(tmp_path):
+    study = Study(read_space(Request(["optim.lr=1,0.1", "seed=0,1"])), tmp_path)
+    study.record(study.next_trial(), "diverged")
+    for loss in (1, 4, 5):
+        play(study, [loss])
+    (ranked,) = reporting.rankings(reporting.results_of(study))
+    assert [(each.values, each.failures) for each in ranked] == [([4, 5], 0), ([1], 1)]
 
 
 def test_a_study_of_format_version_1_opens():

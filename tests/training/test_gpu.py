@@ -18,6 +18,7 @@ def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trai
     common = "encoder.dropout=0", "optim.eps=1e-4"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=gpu"]
     settings = [*SMALL, "encoder=bert", *corpora["mlm"], *common, GPU, "trainer.precision=32"]
+    settings.append("trainer.max_steps=12")
     subprocess.run([*launcher, "-m", "plait", "train", *settings, "run_dir=run"], check=True)
     assert_same_weights("run", trained("bert", "mlm", *common).run_dir, 1e-3)
 
@@ -26,7 +27,8 @@ def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trai
     "task", ["lm", "mlm", "classification", "regression", "token_classification"]
 )
 @pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
-def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained):
+def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     common = "encoder.dropout=0", "optim.eps=1e-4"
     on_cpu = trained(encoder, task, *common)
     assert_same_weights(

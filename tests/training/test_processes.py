@@ -1,5 +1,6 @@
 """Several real processes, on gloo."""
 
+import contextlib
 import json
 import os
 import signal
@@ -50,8 +51,10 @@ for name, run in {runs!r}.items():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """From below the range that the system hands out, so that it stays free."""
+    for port in range(20_000 + os.getpid() % 10_000, 32_000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def assert_same_run(folder, alone):

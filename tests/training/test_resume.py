@@ -81,6 +81,7 @@ def test_changed_data_and_incompatible_overrides_are_refused_by_name(corpora, cl
         ("encoder=gru", "encoder"),
         ("task=mlm", "task"),
         ("trainer.max_steps=1", "2 steps"),
+        ("trainer.max_steps=2", "trainer.max_steps=3"),  # step 2 has not been scored
     ]:
         assert cli("train", "resume=run", override).refuses(word)
     write("a.txt", text.replace("cat", "cow"))

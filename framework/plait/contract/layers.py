@@ -131,19 +131,20 @@ class VocabularyHead(nn.Module):
 def _score(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """The loss and the guesses, tile by tile: whole rows of logits would fragment a CPU's heap."""
     rows, tokens = (TILE_ROWS, TILE_TOKENS) if hidden.is_cpu else (1 << 14, len(bias))
-    totals, guesses = [], []
-    for part in hidden.split(rows):
+    losses, guesses = [], []
+    for part, wanted in zip(hidden.split(rows), targets[:, None].split(rows), strict=True):
         found = []
         for start in range(0, len(bias), tokens):
             block = slice(start, start + tokens)
             tile = project(part, weight[block], bias[block]).to(bias.dtype)  # (rows, tokens)
             top, place = tile.max(1)
-            found.append((tile.logsumexp(1), top, place + start))
-        sums, tops, places = map(torch.stack, zip(*found, strict=True))  # (blocks, rows)
-        totals.append(sums.logsumexp(0))
+            # From the tile itself, since under autocast another product would round otherwise.
+            own = tile.gather(1, (wanted - start).clamp(0, tile.shape[1] - 1))[:, 0]
+            found.append((tile.logsumexp(1), top, place + start, own))
+        sums, tops, places, owns = map(torch.stack, zip(*found, strict=True))  # (blocks, rows)
+        losses.append(sums.logsumexp(0) - owns.gather(0, wanted.T // tokens)[0])
         guesses.append(places.gather(0, tops.argmax(0, keepdim=True))[0])
-    wanted = (hidden * weight[targets]).sum(1) + bias[targets]
-    return (torch.cat(totals) - wanted).sum(), torch.cat(guesses)
+    return torch.cat(losses).sum(), torch.cat(guesses)
 
 
 class _ChunkedLoss(torch.autograd.Function):

@@ -101,7 +101,10 @@ class Task(ABC):
     def build_head(self, encoder: Encoder) -> nn.Module: ...
 
     def initialise(self, head: Any, examples: Iterable[Example], new: bool) -> None:  # noqa: B027
-        """Show the head a sample of the training examples. It is `new` unless pretrained."""
+        """Show the head the training examples, or a sample of a large unlabelled corpus.
+
+        The head is `new` unless pretrained.
+        """
 
     @abstractmethod
     def forward(self, encoder: Encoder, head: Any, batch: Batch) -> TaskOutput: ...

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -57,14 +58,33 @@ def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Sha
         }
     named = {name: getattr(data, name) for name in SPLITS if getattr(data, name) is not None}
     if data.hub is None:
-        return {name: file_shards(f"data.{name}", value) for name, value in named.items()}
+        shards = {name: file_shards(f"data.{name}", value) for name, value in named.items()}
+        _require_apart(shards)
+        return shards
     from plait.reading.hub import Hub
 
     hub = Hub(data)
     taken = str(list(named.values()))  # a split that the user has given a role gets no other
+    require(
+        only or "train" in named or not re.search(r"\btrain\b", taken),
+        "Held-out rows are taken from the train split, and all of that would be trained on. Name "
+        "the rest too, as in 'data.validation=train[:10%]' 'data.train=train[10%:]'.",
+    )
     usual = {name: name for name in SPLITS if name in hub.splits and name not in taken}
     named = {only: named[only]} if only else {"train": "train"} | usual | named
     return {name: hub.shards(f"data.{name}", value) for name, value in named.items()}
+
+
+def _require_apart(shards: dict[str, list[Shard]]) -> None:
+    """Refuse a held-out file that a folder or glob has drawn into training among others."""
+    files = {name: {Path(each.name).resolve() for each in shards[name]} for name in shards}
+    train = files.pop("train", set())
+    for name, held in files.items():
+        require(
+            held == train or not held & train,
+            f"data.train includes {listing(sorted(held & train))}, which data.{name} holds out. "
+            "Name the training files alone, with a list or a narrower glob.",
+        )
 
 
 def load_corpus(

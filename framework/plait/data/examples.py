@@ -1,6 +1,7 @@
 """A split's examples: prepared by the task, cached as Arrow, and read through a memory map."""
 
 import os
+import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ from plait.errors import counted, require
 from plait.files import read_json, write_json
 from plait.registry import source_of
 
-SAMPLE_TOKENS = 3_000_000  # what a new head gets to see
+SAMPLE_TOKENS = 3_000_000  # what a new head gets to see of unlabelled text
 
 
 class Examples:
@@ -35,9 +36,12 @@ class Examples:
     def take(self, numbers: Sequence[int]) -> list[Example]:
         return list(self.dataset.data.fast_gather(numbers).to_pylist()) if len(numbers) else []
 
-    def sample(self) -> Iterator[Example]:
-        """Evenly spaced examples: all of them, unless the corpus is large."""
-        numbers = range(0, len(self), 1 + self.counts["tokens"] // SAMPLE_TOKENS)
+    def sample(self, whole: bool) -> Iterator[Example]:
+        """All the examples or, unless they must be `whole`, a fixed draw from a large corpus."""
+        numbers: Sequence[int] = range(len(self))
+        if not whole and self.counts["tokens"] > SAMPLE_TOKENS:
+            size = max(1, len(self) * SAMPLE_TOKENS // self.counts["tokens"])
+            numbers = sorted(random.Random(0).sample(numbers, size))
         for start in range(0, len(numbers), 1000):
             yield from self.take(numbers[start : start + 1000])
 

@@ -39,6 +39,7 @@ class Setting:
 
     parameters: dict[str, Any]
     trials: list[TrialResult] = field(default_factory=list)
+    failures: int = 0  # of its other seeds
 
     @property
     def values(self) -> list[float]:
@@ -68,13 +69,18 @@ def results_of(study: Study) -> list[TrialResult]:
 
 
 def rankings(results: list[TrialResult]) -> list[list[Setting]]:
-    """Settings, best mean first, in one list for each set of comparable scores."""
+    """Settings, best mean first, in one list for each set of comparable scores.
+
+    One that failed on some seeds comes last, since its mean is of its lucky seeds.
+    """
     settings: dict[str, Setting] = {}
-    for result in filter(lambda each: each.status == "complete", results):
+    for result in results:
         parameters = {key: value for key, value in result.parameters.items() if key != "seed"}
-        settings.setdefault(str(parameters), Setting(parameters)).trials.append(result)
+        setting = settings.setdefault(str(parameters), Setting(parameters))
+        setting.trials += [result] * (result.status == "complete")
+        setting.failures += result.status == "failed"
     groups: list[list[Setting]] = []
-    for setting in settings.values():
+    for setting in filter(lambda each: each.trials, settings.values()):
         shared = [
             group for group in groups if any(each.yardsticks & setting.yardsticks for each in group)
         ]
@@ -83,9 +89,8 @@ def rankings(results: list[TrialResult]) -> list[list[Setting]]:
         else:
             groups.append([setting])
     for group in groups:
-        group.sort(
-            key=lambda each: fmean(each.values), reverse=not group[0].trials[0].history["minimise"]
-        )
+        sign = 1 if group[0].trials[0].history["minimise"] else -1
+        group.sort(key=lambda each: (each.failures, sign * fmean(each.values)))
     return groups
 
 
@@ -215,7 +220,8 @@ def _table(group: list[Setting]) -> list[str]:
                 str(rank),
                 ",".join(str(each.number) for each in setting.trials),
                 score,
-                spell(setting.parameters),
+                spell(setting.parameters)
+                + f" ({setting.failures} failed)" * bool(setting.failures),
             ]
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

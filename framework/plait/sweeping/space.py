@@ -23,9 +23,9 @@ from plait.errors import PlaitError, require
 from plait.registry import tasks
 from plait.training.resuming import located
 from plait.training.start import check
+from plait.training.yardstick import changes_scale
 
 GRID_LIMIT = 10_000
-CHANGES_TOKENIZER = re.compile(r"tokenizer(\..*)?|encoder\.path|data\.(train|hub|subset|text)")
 
 
 @dataclass
@@ -88,8 +88,7 @@ def read_space(request: Request) -> Space:
         task = tasks[space.config.task["name"]]
         for key in dimensions:
             require(
-                key not in ("task", "monitor", *(f"task.{name}" for name in task.scoring_options))
-                and not (task.scores_tokens and CHANGES_TOKENIZER.fullmatch(key)),
+                not changes_scale(key, space.config, task),
                 f"Scores under different values of {key} are not comparable, so a search cannot "
                 "choose between them. Use a grid, which ranks each apart.",
             )

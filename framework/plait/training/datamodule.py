@@ -13,6 +13,7 @@ from plait.config.schema import Config
 from plait.data.plan import Plan
 from plait.data.steps import Divider, Step
 from plait.data.stream import Stream
+from plait.errors import PlaitError
 from plait.processes.children import STOP_SIGNALS, cores
 from plait.processes.world import World
 from plait.training.preparation import Prepared
@@ -28,7 +29,10 @@ class StreamSteps(torch.utils.data.IterableDataset[Any]):
         return self.count
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.islice(self.stream.selections(self.position), self.count)
+        try:
+            yield from itertools.islice(self.stream.selections(self.position), self.count)
+        except PlaitError as error:  # raised in a worker, it would come wrapped in a traceback
+            yield error
 
 
 def _limited(steps: int, limit: int | float | None) -> int:
@@ -70,13 +74,14 @@ class DataModule(pl.LightningDataModule):
         self, source: Any, training: bool, steps: range | None = None, workers: int = 0
     ) -> DataLoader[Step]:
         world = self.world
+        divide = Divider(
+            self.model.task, training, self.config.micro_batch_size, world.rank, world.size
+        )
         return DataLoader(
             source,
             batch_size=None,
             sampler=steps,
-            collate_fn=Divider(
-                self.model.task, training, self.config.micro_batch_size, world.rank, world.size
-            ),  # type: ignore[arg-type]
+            collate_fn=lambda each: each if isinstance(each, PlaitError) else divide(each),  # type: ignore[arg-type]
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,  # plugins need no second import
             worker_init_fn=_ignore_stop_signals,
@@ -85,8 +90,10 @@ class DataModule(pl.LightningDataModule):
         )
 
     def transfer_batch_to_device(
-        self, batch: Step, device: torch.device, dataloader_idx: int
+        self, batch: Step | PlaitError, device: torch.device, dataloader_idx: int
     ) -> Step:
+        if isinstance(batch, PlaitError):
+            raise batch
         return batch.to(device)
 
 

@@ -14,7 +14,6 @@ import pytorch_lightning as pl
 import torch
 
 from plait.console import say
-from plait.data.cache import digest
 from plait.errors import RunFailed, counted
 from plait.files import write_json
 from plait.model.folder import save_model
@@ -22,6 +21,7 @@ from plait.processes.children import STOP_SIGNALS, on_stop_signals
 from plait.training.checkpoint import save_checkpoint
 from plait.training.folder import RunFolder
 from plait.training.module import Module
+from plait.training.yardstick import yardstick
 
 
 class Keeper(pl.Callback):
@@ -87,7 +87,7 @@ class Keeper(pl.Callback):
             if is_best:
                 save_model(self.module.model, self.folder.model, state.step)
             about = {"monitor": self.monitor, "minimise": self.minimise, "steps": self.module.steps}
-            about["yardstick"] = self._yardstick()
+            about["yardstick"] = yardstick(self.config, self.module.model.task)
             write_json(self.folder.history, about | {"validations": state.validations})
         if self.is_done() and state.step < self.module.steps:
             waited = counted(state.stale, "validation")
@@ -95,15 +95,6 @@ class Keeper(pl.Callback):
             trainer.should_stop = True
         self._boundary(trainer, save=is_best or trainer.should_stop or self.is_done())
         self.started_at = time.monotonic()
-
-    def _yardstick(self) -> str:
-        """Equal for runs whose monitored scores can be compared."""
-        task, data = self.module.model.task, self.config.data
-        tokenizer = task.scores_tokens and task.tokenizer.fingerprint
-        # Held-out rows change with the seed, yet stand for the same data.
-        rows = data.validation or data.train, data.hub, data.subset
-        options = [self.config.task[key] for key in task.scoring_options]
-        return digest(task.name, options, self.monitor, tokenizer, rows)
 
     def _boundary(self, trainer: pl.Trainer, save: bool) -> None:
         options, step = self.config.checkpoint, self.state.step

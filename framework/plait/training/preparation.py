@@ -9,6 +9,7 @@ import torch
 
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
+from plait.contract.rows import Target
 from plait.data.cache import cached
 from plait.data.corpus import Corpus, load_corpus, uses_sample
 from plait.data.examples import Examples, prepare_examples
@@ -50,7 +51,9 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     if checkpoint:
         blueprint = _restored(config, checkpoint, corpus)
     blueprint = blueprint or _new(config, corpus)
-    blueprint.labels, blueprint.columns = corpus.labels, corpus.whole_train.columns
+    if sorted(blueprint.labels) != sorted(corpus.labels):  # a saved head keeps its own order
+        blueprint.labels = corpus.labels
+    blueprint.columns = corpus.whole_train.columns
     config.data.max_length = blueprint.max_length
 
     torch.manual_seed(config.seed)
@@ -66,7 +69,8 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     if source:
         kept_head, loaded = transfer(source, model)
         say(f"Loaded from {config.encoder['path']}: {loaded}.")
-    model.task.initialise(model.head, examples["train"].sample(), not kept_head)
+    shown = examples["train"].sample(whole=task.target is not Target.NONE)  # rare labels count
+    model.task.initialise(model.head, shown, not kept_head)
     if checkpoint:
         load_strictly(model, checkpoint["weights"], "the checkpoint")
     return Prepared(model, corpus, examples)

@@ -84,9 +84,12 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
 def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
     """Try the model on a row or two, and settle which parameters train."""
     model, first = prepared.model, data.validation[0]
+    made = data.state.step
+    scored = any(each["step"] == made for each in data.state.validations)
     require(
-        data.state.step <= data.steps,
-        f"This run has made {data.state.step:,} steps already, so it cannot end at {data.steps:,}.",
+        made < data.steps or (made == data.steps and scored),
+        f"This run has made {counted(made, 'step')} already, so it cannot end at {data.steps:,}. "
+        f"To finish it at once, set trainer.max_steps={made + 1}.",
     )
     trial = Divider(model.task, False)(first._replace(examples=first.examples[:2]))
     probe(model, trial.batches[0])
