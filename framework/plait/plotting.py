@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ import matplotlib
 from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 
-from plait.console import printable
+from plait.console import printable, say
 from plait.files import replacing
 
 
@@ -39,6 +40,8 @@ def short(text: str, most: int = 24) -> str:
 def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[Figure]:
     """A figure that is saved on leaving. `text` is whatever of the user's it will show."""
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    if re.search("[\u4e00-\u9fff]", text) and not _chinese_font():
+        say(f"{path.name} shows boxes for Chinese. Install a font for it, such as Noto Sans CJK.")
     style = {
         "text.parse_math": False,
         "text.usetex": False,

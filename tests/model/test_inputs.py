@@ -74,3 +74,37 @@ def test_runs_on_other_label_columns_do_not_compare():
     runs = [train(*settings, f"data.label={column}").run_dir for column in "ab"]
     one, other = (json.loads((run / "history.json").read_text())["yardstick"] for run in runs)
     assert one != other
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "gap"),
+    [
+        ("a.csv", "id,Feedback\r\nA1,the cat\r\nA2,old soup\r\n", None),
+        ("a.txt", "text\nthe cat\nold soup\n", None),
+        ("a.txt", "1\tthe cat\n2\told soup\n", None),
+        ("a.csv", "text\nthe cat\n\nold soup\n", 3),
+        ("a.csv", "id,text\n1,the cat\n,\n2,old soup\n", 3),
+    ],
+)
+def test_answers_stand_beside_their_rows(name, content, gap, trained, cli):
+    run = trained("bert", "classification").run_dir
+    output = cli("predict", run, "--input", write(name, content))
+    assert output.lines == plait.load(run).predict(["the cat", "old soup"])
+    assert output.err == (f"{name}, line {gap} is blank. Blank lines are skipped.\n" if gap else "")
+
+
+def test_a_header_or_a_file_name_is_not_answered_as_a_text(trained, cli):
+    run = trained("bert", "classification").run_dir
+    write("a.csv", "Feedback\nthe cat\nold soup\n")
+    assert cli("predict", run, "--input=a.csv").refuses("'Feedback'", "data.header")
+    assert len(cli("predict", run, "--input=a.csv", "data.header=true").lines) == 2
+    assert cli("predict", run, "a.csv").refuses("--input a.csv")
+    assert process("predict", run, input="id,text\n1,the cat\n").refuses("header", "--input")
+
+
+def test_text_that_the_tokenizer_does_not_know_is_pointed_out(trained, cli):
+    run = trained("bert", "classification").run_dir
+    write("a.csv", "text,label\n" + "".join(f"{chr(20_000 + n) * 9},{n % 2}\n" for n in range(30)))
+    start = "encoder=pretrained", f"encoder.path={run}", "task=classification"
+    assert cli("train", *start, "data.train=a.csv").refuses("[UNK]", "another language")
+    assert "[UNK]" in cli("predict", run, "--input=a.csv").err

@@ -193,3 +193,20 @@ def test_a_bad_row_deep_in_a_stream_is_named_without_a_traceback(workers, cli, m
     settings = "task=classification", "data.train=a.csv", "data.streaming=true"
     output = cli("train", *SMALL, *settings, "trainer.max_steps=50", f"data.workers={workers}")
     assert output.refuses("Training bert", "line 302", "label is missing")
+
+
+@pytest.mark.parametrize("last", ["Total,,7", "合计,,=SUM(C2:C9)", ",TOTAL:,7"])
+def test_a_row_of_totals_is_not_a_class(last, cli):
+    table = "id,text,label\n" + "".join(f"{n},row {n},{n % 2}\n" for n in range(8))
+    command = "data", "task=classification", "data.train=a.csv"
+    write("a.csv", table + last)
+    assert cli(*command).refuses("line 10", "totals")
+    write("a.csv", table + "8,Total,1\n9,,0")
+    assert (len(cli(*command).lines), "1 row with no text" in cli(*command).err) == (10, True)
+
+
+def test_a_last_line_without_its_end_changes_nothing(cli):
+    write("a.txt", "abc\nde\nfgh\n")
+    clean = cli("data", "data.train=a.txt")
+    write("a.txt", "abc\nde\nfgh")
+    assert cli("data", "data.train=a.txt") == clean

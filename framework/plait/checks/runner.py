@@ -35,7 +35,10 @@ def run_checks(name: str, overrides: Sequence[str] = ()) -> Iterator[Outcome]:
     known = encoders.names() + tasks.names()
     if name not in known:
         encoders.explain_failure(name)
-        raise PlaitError(f"There is no plugin called {name}. {suggest(name, known)}")
+        raise PlaitError(
+            f"There is no plugin called {name}. {suggest(name, known)} For a plugin of your own, "
+            "install it or name its folder in PLAIT_PLUGINS."
+        )
     with torch.random.fork_rng(devices=[]):
         if name in encoders.names():
             yield from _check_encoder([f"encoder={name}", *overrides])

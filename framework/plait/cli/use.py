@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os.path
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,8 +19,9 @@ from plait.errors import require
 from plait.model.folder import open_model
 from plait.model.huggingface import export_model
 from plait.model.predictor import Predictor, load
-from plait.reading.decoding import STANDARD_INPUT
+from plait.reading.decoding import STANDARD_INPUT, kind_of
 from plait.reading.entries import joined
+from plait.reading.formats import READERS
 from plait.reading.shards import file_shards, read_file
 from plait.reading.table import Reading
 
@@ -67,6 +70,10 @@ def _inputs(options: argparse.Namespace, predictor: Predictor) -> Iterable[Row]:
         require(
             not re.search("[\ud800-\udfff]", text),
             f"{text!r} is not valid text in this terminal's encoding.",
+        )
+        require(
+            kind_of(Path(text)) not in READERS or not os.path.isfile(text),  # noqa: PTH113
+            f"{text} is a file. Write --input {shlex.quote(text)} to read it.",
         )
     if texts and predictor.pairs:
         parts = [part for text in texts for part in text.split("\t")]

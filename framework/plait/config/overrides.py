@@ -45,7 +45,9 @@ def for_hydra(override: str) -> str:
     require(
         equals and re.fullmatch(r"\+{0,2}[\w./@-]+", head, re.ASCII),
         f"Could not read {override!r}. Write settings as key=value with no space around =, "
-        "and put quotes around a value that contains spaces.",
+        "and put quotes around a value that contains spaces."
+        + f" A file needs a key too, as in data.test={override}."
+        * os.path.isfile(override),  # noqa: PTH113
     )
     if TEXT_KEYS.fullmatch(head.lstrip("+")):
         return f"{head}={_text_value(head.lstrip('+'), value)}"

@@ -24,6 +24,8 @@ def summarise(corpus: Corpus) -> Iterator[str]:
             f"  characters in a row: shortest {sizes.min():,.0f}, median {np.median(sizes):,.0f}, "
             f"longest {sizes.max():,.0f}"
         )
+        if empty := int((sizes == 0).sum()):
+            yield f"  {counted(empty, 'row')} with no text"
         if labels := list(split.about["labels"]):
             yield f"  labels: {_label_counts(split, labels)}"
             if name == "train":

@@ -48,8 +48,8 @@ def find_model(name: str | Path, weights: bool = True) -> Path:
         could_be_name = re.fullmatch(r"[\w-][\w.-]*(/[\w.-]+)?", str(name), re.ASCII)
         require(
             could_be_name and path.parts[0] != "runs",
-            f"There is no model at {name}. Name a run folder, a model folder or a Hugging Face "
-            "model.",
+            f"There is no model at {name}. Train one there first, or name a run folder, a model "
+            "folder or a Hugging Face model (to fine-tune, with encoder.path=).",
         )
         return download(str(name), weights)
     require(path.is_dir(), f"{name} is a file. Name the run folder or model folder that holds it.")
@@ -58,6 +58,8 @@ def find_model(name: str | Path, weights: bool = True) -> Path:
             return folder
     if (path / "config.yaml").is_file():
         raise PlaitError(f"The run in {name} has saved no model yet. Continue it: resume={name}")
+    if (path / "results.csv").is_file():
+        raise PlaitError(f"{name} is a sweep. Name a trial's folder in it: results.csv ranks them.")
     raise PlaitError(f"{name} holds neither model.json nor config.json, so it is not a model.")
 
 

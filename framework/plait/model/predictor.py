@@ -105,6 +105,8 @@ class Predictor:
     ) -> Iterator[Answer]:
         numbered = (row._replace(number=number) for number, row in enumerate(rows))
         while window := list(itertools.islice(numbered, self.read_ahead)):
+            if window[0].number == 0:
+                self._mention_unknown(window[: self.batch_size])
             window.sort(key=lambda row: sum(map(len, row.texts)))
             answers: dict[int, Answer] = {}
             for start in range(0, len(window), self.batch_size):
@@ -112,6 +114,12 @@ class Predictor:
                 with torch.no_grad():
                     answers |= zip((row.number for row in batch), answer(batch), strict=True)
             yield from (answers[number] for number in sorted(answers))
+
+    def _mention_unknown(self, rows: list[Row]) -> None:
+        tokenizer = self.model.blueprint.tokenizer
+        ids = [each for row in tokenizer.encode([row.text[:1000] for row in rows]) for each in row]
+        if ids.count(tokenizer.unknown_id) > len(ids) / 2:
+            say(f"Most of this text is [UNK] to {self.name}, so its answers mean little.")
 
 
 def _rows(texts: Texts) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """Which columns hold the text, its pair and the label. Two possible readings are refused."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -9,6 +8,7 @@ from plait.contract.rows import Target
 from plait.errors import PlaitError, listing, require
 from plait.reading.json_records import as_text
 from plait.reading.table import (
+    ID_NAME,
     LABEL_NAMES,
     PAIR_NAMES,
     TEXT_NAMES,
@@ -98,6 +98,9 @@ def choose_columns(
         found.pop("label", None)
     if table.header is False and reading.data.header is None and reading.target is Target.LABEL:
         _refuse_likely_header(source, sample, values[found["label"]] if "label" in found else [])
+    named_before = any(not name.isdecimal() for name in remembered.values())
+    if table.header is False and reading.data.header is None and named_before:
+        _refuse_likely_name(source, sample, values[found["text"]])
     return found
 
 
@@ -121,12 +124,14 @@ def _ambiguous(source: str, table: Table, role: str, candidates: list[int]) -> P
         f"{source}: the {role} could be column {' or '.join(table.names[n] for n in candidates)}. "
         f"The columns are {listing(table.names, 40)}. Choose by name, or by position from 0, with "
         "data.text, data.text_pair and data.label."
+        + " No header was recognised: if there is one, set data.header=true."
+        * (table.header is False)
     )
 
 
 def _is_index(name: str, values: list[str]) -> bool:
     """An identifier, a row number or an empty column."""
-    named = re.fullmatch(r"|\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号", name) is not None
+    named = not name or ID_NAME.fullmatch(name) is not None
     return named or not any(value.strip() for value in values)
 
 
@@ -140,4 +145,15 @@ def _refuse_likely_header(source: str, sample: Sequence[Record], labels: list[st
         raise PlaitError(
             f"{source}, line {sample[0].line}: {labels[0]!r} could be a column's name or a rare "
             "label. Say whether this line is a header with data.header=true or data.header=false."
+        )
+
+
+def _refuse_likely_name(source: str, sample: Sequence[Record], texts: list[str]) -> None:
+    """A header that is answered as an input puts every answer beside the wrong row."""
+    top, *others = [text.strip() for text in texts if text.strip()] or [""]
+    longer = [text for text in others if " " in text or len(text) > 2 * len(top)]
+    if " " not in top and len(top) < 30 and len(longer) > len(others) / 2:
+        raise PlaitError(
+            f"{source}, line {sample[0].line}: {top!r} could be a column's name or a short text. "
+            "Say whether this line is a header with data.header=true or data.header=false."
         )

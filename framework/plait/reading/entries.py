@@ -46,6 +46,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             role: record.cells[column] if column < len(record.cells) else None
             for role, column in columns.items()
         }
+        blank = blank or (f"{source}, line {record.gap}" if record.gap else "")
         if not (inside or record.continues) and _is_empty(record, cells, reading):
             blank = blank or where
             continue

@@ -40,19 +40,49 @@ def read_text(path: Path, reading: Reading) -> Table:
         cells, places = first.split("\t"), reading.remembered.values()
         # A model that trained on a table with no header must not be shown the labels as text.
         as_trained = places and all(map(str.isdecimal, places)) and len(cells) > len(places)
-        table = as_trained or (cells[1:] and reading.recognised(cells))
+        # Nor may any labelled model be shown a column of ids.
+        tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
+        single = reading.target is not Target.NONE and "text_pair" not in reading.remembered
+        table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
         if labelled or table or reading.chosen() or reading.data.delimiter or reading.data.header:
             return read_delimited(path, reading)
 
     def records() -> Iterator[Record]:
         number, follows = 1, False
-        parts = itertools.chain(fragments(path, reading.data.encoding), ["\n"])
-        for part in parts:
+        for part in _last_line_ended(fragments(path, reading.data.encoding)):
             ended = part[-1] in "\r\n"
-            yield Record(number, [part.rstrip("\r\n")], follows, continues=not ended)
+            if number > 1 or not _is_trained_header(path, part, reading):
+                yield Record(number, [part.rstrip("\r\n")], follows, continues=not ended)
             number, follows = number + ended, bool(part.strip())
 
     return Table(["text"], records())
+
+
+def _last_line_ended(parts: Iterator[str]) -> Iterator[str]:
+    """Only a part without a line end waits for the next, so typed lines are answered at once."""
+    waiting = ""
+    for part in parts:
+        if waiting:
+            yield waiting
+        waiting = "" if part[-1] in "\r\n" else part
+        if not waiting:
+            yield part
+    if waiting:
+        yield waiting + "\n"
+
+
+def _is_trained_header(path: Path, line: str, reading: Reading) -> bool:
+    """Whether a line is the name of the column that a labelled model was trained on."""
+    name = reading.remembered.get("text", "0")
+    if reading.target is Target.NONE or name.isdecimal() or reading.data.header is False:
+        return False
+    cells = re.split("[,;\t]", line.rstrip("\r\n"))
+    require(
+        len(cells) == 1 or name not in cells or any(cell[:1] == " " for cell in cells),
+        f"{path}, line 1 is a table's header, and here each line is read as one text. Name the "
+        "table with --input FILE.csv.",
+    )
+    return cells == [name]
 
 
 def read_conll(path: Path, reading: Reading) -> Table:

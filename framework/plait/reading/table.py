@@ -34,6 +34,8 @@ LABEL_NAMES = {
     Target.TAGS: (*_ANY_LABEL, "tags", "nertags", "ner"),
 }
 KNOWN_NAMES = {*TEXT_NAMES, *itertools.chain(*PAIR_NAMES, *LABEL_NAMES.values())}
+ID_NAME = re.compile(r"\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号")
+_TOTAL = re.compile(r"(grand)?totals?|合计|总计")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Record(NamedTuple):
     cells: Sequence[Any]  # strings, lists of them, or None where there is no value
     follows: bool = False
     continues: bool = False  # the next record is more of the same line
+    gap: int = 0  # the line of an empty row that was passed over just before
 
 
 @dataclass
@@ -117,14 +120,36 @@ def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int | None:
         below = [row[column] for row in rows[titles + 1 :] if column < len(row) and row[column]]
         if top.strip() and not is_number(top) and below and all(map(is_number, below)):
             return titles
+        # A language code may be "id" too, but then it does not stand above values that all differ.
+        if column == 0 and ID_NAME.fullmatch(simplify(top)) and len({top, *below}) > len(below) > 0:
+            return titles
     return None
+
+
+def _without_empty(grid: Iterator[Record]) -> Iterator[Record]:
+    gap = 0
+    for record in grid:
+        if filled(record.cells):
+            yield record._replace(gap=gap) if gap else record
+        gap = 0 if filled(record.cells) else gap or record.line
+
+
+def _is_total(last: Record, sample: Sequence[Record]) -> bool:
+    """A word like "Total", beside nothing but numbers or formulas that are no other row's."""
+    cells = {column: cell.strip() for column, cell in enumerate(last.cells) if cell.strip()}
+    if not _TOTAL.fullmatch(simplify(cells.pop(min(cells)))):
+        return False
+    others = (each for each in sample if each.line != last.line)
+    seen = {(column, cell.strip()) for each in others for column, cell in enumerate(each.cells)}
+    sums = all(is_number(cell) or cell.startswith("=") for cell in cells.values())
+    return sums and not seen >= set(cells.items())
 
 
 def table_from_grid(
     source: str, grid: Iterator[Record], reading: Reading, separator: str = ""
 ) -> Table:
     """A table from rows of strings, without its title, header and empty rows."""
-    sample, records = peek(record for record in grid if filled(record.cells))
+    sample, records = peek(_without_empty(grid))
     rows = [record.cells for record in sample]
     require(rows, f"{source} is empty. Name a file that holds text.")
     header = find_header(rows, reading)
@@ -136,6 +161,7 @@ def table_from_grid(
         records = itertools.islice(records, header + 1, None)
 
     def checked() -> Iterator[Record]:
+        record = None
         for record in records:
             cells = record.cells
             if len(cells) > len(names) and width_of(cells) > len(names):
@@ -151,5 +177,10 @@ def table_from_grid(
             # Joining files leaves their headers in the middle.
             if header is None or len(names) == 1 or cells != rows[header]:
                 yield record
+        if record and len(sample) > 3 and _is_total(record, sample):
+            raise PlaitError(
+                f"{source}, line {record.line} looks like a row of totals, which is no example. "
+                "Remove it or, if it is one, move it up."
+            )
 
     return Table(names, checked(), header is not None, decimal_comma=separator == ";")

@@ -65,6 +65,12 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     say(f"tokenizer: {blueprint.tokenizer.vocab_size:,} pieces")
     for name, prepared in examples.items():
         say(f"  {name}: {prepared.describe()}")
+    counts = examples["train"].counts
+    require(
+        not (source or config.tokenizer.path) or counts["unknown"] <= counts["tokens"] / 2,
+        "Most of the training text is [UNK]: the tokenizer was made for another language. Start "
+        "from a model of this one, or pretrain on text like yours.",
+    )
     kept_head = False
     if source:
         kept_head, loaded = transfer(source, model)

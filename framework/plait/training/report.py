@@ -26,6 +26,8 @@ def print_report(folder: RunFolder, prepared: Prepared, metrics: dict[str, Any])
         f"trained at {speed:,.0f} tokens/s.",
         *_table({name: metrics[name] for name in ("validation", "test") if name in metrics}),
     ]
+    if positive := metrics["validation"].get("positive_label"):
+        lines.append(f"  f1 is that of the label {short(positive)}")
     rows = list(itertools.islice(prepared.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
     where = shlex.quote(str(folder.path))
