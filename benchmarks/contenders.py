@@ -51,6 +51,9 @@ def plait_loop(case: dict[str, Any], turns: Turns) -> None:
     import pytorch_lightning as pl
 
     from plait.cli.main import main
+    from plait.contract import products
+
+    products.PREFER_ONEDNN &= not case.get("mkl")
 
     class Timer(pl.Callback):
         def on_train_batch_end(

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from plait.config.compose import Request, compose
+from plait.contract.products import PREFER_ONEDNN, project
 from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import Plan
 from plait.training.preparation import prepare
 
-ROUNDS = 4
+ROUNDS = 8
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
 
 
@@ -34,6 +35,8 @@ class Case:
 def cases(options: argparse.Namespace) -> list[Case]:
     on_gpu = options.device == "cuda"
     more: dict[str, dict[str, Any]] = {"peer, allocator raised": {"environment": ALLOCATOR}}
+    if PREFER_ONEDNN:
+        more["Plait, MKL only"] = {"mkl": True}
     if on_gpu:
         more = {
             "peer, compiled": {"compile": True},
@@ -64,7 +67,7 @@ def cases(options: argparse.Namespace) -> list[Case]:
         return Case(name, overrides, steps, peer, useful | grouped)
 
     if on_gpu:
-        return [mlm("bert_base", 256, False, 16), mlm("bert_base", 64, True, 16, 512)]
+        return [mlm("bert_base", 256, False, 12), mlm("bert_base", 64, True, 12, 512)]
     tuning = [
         "encoder=pretrained",
         f"encoder.path={options.model}",
@@ -94,17 +97,17 @@ def cases(options: argparse.Namespace) -> list[Case]:
     ]
 
 
-def matrix_peak(device: str) -> float:
+def matrix_peak(device: str, mkl: bool) -> float:
     """The best rate of a large product, in FLOP/s: float32 on a CPU, bf16 on a GPU."""
     size, dtype, repeats = (
         (8192, torch.bfloat16, 10) if device == "cuda" else (2048, torch.float32, 1)
     )
-    one, other, out = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(3))
+    one, other = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(2))
     rates = []
-    for _ in range(10):
+    for _ in range(20):
         started = time.perf_counter()
         for _ in range(repeats):
-            torch.mm(one, other, out=out)
+            out = one @ other if mkl else project(one, other)
         out[0, 0].item()
         rates.append(2 * size**3 * repeats / (time.perf_counter() - started))
     return max(rates)
@@ -194,14 +197,15 @@ class Contest:
             each.process.wait()
 
     def report(self) -> None:
-        case, peak = self.case, matrix_peak(self.device)
+        case = self.case
         for name, each in self.contenders.items():
-            note = ""
-            if "Plait" not in name:
-                note = f"Plait is {self.contenders['Plait'].speed / each.speed:.2f}×"
-            elif case.peer.get("encoder") == "bert":
+            note = f"Plait is {self.contenders['Plait'].speed / each.speed:.2f}×"
+            if "Plait" in name:
+                note = f"{each.speed / self.contenders['peer'].speed:.2f}× the peer"
+            if "Plait" in name and case.peer.get("encoder") == "bert":
+                peak = matrix_peak(self.device, mkl="MKL" in name)
                 rate = each.speed * flops_per_token(case.peer, self.vocab_size, self.lengths)
-                note = f"{rate / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
+                note += f", {rate / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
             work, memory = case.name * (name == "Plait"), each.turns[-1]["memory"] / 1e9
             print(f"| {work} | {name} | {each.speed:,.0f} | {memory:.2f} | {note} |", flush=True)
 

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         follow_parent()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    keep_freed_memory()
+    tune_memory()
     try:
         with quiet_libraries():
             dispatch(list(sys.argv[1:] if arguments is None else arguments))
@@ -76,12 +76,16 @@ def dispatch(arguments: list[str]) -> None:
         getattr(importlib.import_module(f"plait.cli.{module}"), name)(parser, arguments[1:])
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Fetching them anew each step costs a fault for every page."""
+def tune_memory() -> None:
+    """Settings of the whole process, which the command may choose and a library may not."""
+    # oneDNN keeps a kernel for each shape, and nearly every batch brings new ones.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
+    # Have glibc reuse large blocks. Fetching them anew each step costs a fault for every page.
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
