@@ -210,3 +210,8 @@ def test_a_last_line_without_its_end_changes_nothing(cli):
     clean = cli("data", "data.train=a.txt")
     write("a.txt", "abc\nde\nfgh")
     assert cli("data", "data.train=a.txt") == clean
+
+
+def test_tabs_in_plain_text_are_shown_as_pretraining_reads_them(cli):
+    write("a.txt", "Ann\tgood morning\nBob\tgood night\n")
+    assert texts(cli("data", "data.train=a.txt")) == ["Ann\tgood morning", "Bob\tgood night"]

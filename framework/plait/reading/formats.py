@@ -42,7 +42,7 @@ def read_text(path: Path, reading: Reading) -> Table:
         as_trained = places and all(map(str.isdecimal, places)) and len(cells) > len(places)
         # Nor may any labelled model be shown a column of ids.
         tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
-        single = reading.target is not Target.NONE and "text_pair" not in reading.remembered
+        single = reading.target is not Target.NONE and reading.remembered.keys() == {"text"}
         table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
         if labelled or table or reading.chosen() or reading.data.delimiter or reading.data.header:
             return read_delimited(path, reading)
