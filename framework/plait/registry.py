@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -83,10 +83,7 @@ class Registry(Generic[Plugin]):
     def __getitem__(self, name: str) -> type[Plugin]:
         if name not in self.names():
             self.explain_failure(name)
-            raise PlaitError(
-                f"There is no {self.kind} plugin called {name}. {suggest(name, self._classes)} "
-                "For a plugin of your own, install it or name its folder in PLAIT_PLUGINS."
-            )
+            raise not_found(f"{self.kind} plugin", name, self._classes)
         found = self._classes[name]
         require(
             len(found) == 1,
@@ -111,6 +108,13 @@ class Registry(Generic[Plugin]):
 
 encoders: Registry[Encoder] = Registry("encoder")
 tasks: Registry[Task] = Registry("task")
+
+
+def not_found(kind: str, name: str, known: Iterable[str]) -> PlaitError:
+    return PlaitError(
+        f"There is no {kind} called {name}. {suggest(name, known)} "
+        "For a plugin of your own, install it or name its folder in PLAIT_PLUGINS."
+    )
 
 
 def plugin_folders() -> list[Path]:

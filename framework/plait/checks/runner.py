@@ -10,9 +10,9 @@ import torch
 from plait.checks.encoder import check_shapes, encoder_checks
 from plait.checks.pairing import build, check_losses, pairing_checks
 from plait.config.compose import Request, compose
-from plait.errors import PlaitError, require, suggest
+from plait.errors import require
 from plait.model.model import choose_direction
-from plait.registry import encoders, tasks
+from plait.registry import encoders, not_found, tasks
 
 # An encoder meets one task of each kind that it can serve, and a task one encoder.
 PARTNER_TASKS = ("lm", "mlm", "classification")
@@ -35,10 +35,7 @@ def run_checks(name: str, overrides: Sequence[str] = ()) -> Iterator[Outcome]:
     known = encoders.names() + tasks.names()
     if name not in known:
         encoders.explain_failure(name)
-        raise PlaitError(
-            f"There is no plugin called {name}. {suggest(name, known)} For a plugin of your own, "
-            "install it or name its folder in PLAIT_PLUGINS."
-        )
+        raise not_found("plugin", name, known)
     with torch.random.fork_rng(devices=[]):
         if name in encoders.names():
             yield from _check_encoder([f"encoder={name}", *overrides])

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import json
 from typing import Any
 
 from plait.cli.train import add_config_arguments, request_of
@@ -79,7 +78,7 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     with joining(config.trainer) as world:
         metrics = _scores(load(options.model, "cpu"), shards, config, world)
     if world.rank == 0:
-        print(json.dumps(metrics, ensure_ascii=False))
+        print_json(metrics)
 
 
 def _scores(

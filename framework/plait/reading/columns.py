@@ -96,11 +96,13 @@ def choose_columns(
             raise _ambiguous(source, table, "text", [found["text"], *partners])
     if not labelled:
         found.pop("label", None)
-    if table.header is False and reading.data.header is None and reading.target is Target.LABEL:
-        _refuse_likely_header(source, sample, values[found["label"]] if "label" in found else [])
-    named_before = any(not name.isdecimal() for name in remembered.values())
-    if table.header is False and reading.data.header is None and named_before:
-        _refuse_likely_name(source, sample, values[found["text"]])
+    if table.header is False and reading.data.header is None:
+        where = f"{source}, line {sample[0].line}"
+        if reading.target is Target.LABEL and "label" in found:
+            _refuse_likely_header(where, _lone_first(values[found["label"]]), "a rare label")
+        # A header that is answered as an input puts every answer beside the wrong row.
+        if any(not name.isdecimal() for name in remembered.values()):
+            _refuse_likely_header(where, _short_first(values[found["text"]]), "a short text")
     return found
 
 
@@ -139,21 +141,23 @@ def _is_label(values: list[str]) -> bool:
     return len(set(values)) <= len(values) / 2 and max(map(len, values), default=0) <= 40
 
 
-def _refuse_likely_header(source: str, sample: Sequence[Record], labels: list[str]) -> None:
+def _lone_first(labels: list[str]) -> str | None:
+    """The first label, if it alone is rare."""
     counts = Counter(labels)
-    if len(labels) >= 20 and [label for label in counts if counts[label] < 3] == labels[:1]:
-        raise PlaitError(
-            f"{source}, line {sample[0].line}: {labels[0]!r} could be a column's name or a rare "
-            "label. Say whether this line is a header with data.header=true or data.header=false."
-        )
+    rare = [label for label in counts if counts[label] < 3]
+    return labels[0] if len(labels) >= 20 and rare == labels[:1] else None
 
 
-def _refuse_likely_name(source: str, sample: Sequence[Record], texts: list[str]) -> None:
-    """A header that is answered as an input puts every answer beside the wrong row."""
+def _short_first(texts: list[str]) -> str | None:
+    """The first text, if it is one word above mostly longer ones."""
     top, *others = [text.strip() for text in texts if text.strip()] or [""]
     longer = [text for text in others if " " in text or len(text) > 2 * len(top)]
-    if " " not in top and len(top) < 30 and len(longer) > len(others) / 2:
-        raise PlaitError(
-            f"{source}, line {sample[0].line}: {top!r} could be a column's name or a short text. "
-            "Say whether this line is a header with data.header=true or data.header=false."
-        )
+    return top if " " not in top and len(top) < 30 and len(longer) > len(others) / 2 else None
+
+
+def _refuse_likely_header(where: str, suspect: str | None, otherwise: str) -> None:
+    require(
+        suspect is None,
+        f"{where}: {suspect!r} could be a column's name or {otherwise}. "
+        "Say whether this line is a header with data.header=true or data.header=false.",
+    )

@@ -131,7 +131,9 @@ def _without_empty(grid: Iterator[Record]) -> Iterator[Record]:
     for record in grid:
         if filled(record.cells):
             yield record._replace(gap=gap) if gap else record
-        gap = 0 if filled(record.cells) else gap or record.line
+            gap = 0
+        else:
+            gap = gap or record.line
 
 
 def _is_total(last: Record, sample: Sequence[Record]) -> bool:

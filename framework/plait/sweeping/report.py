@@ -77,8 +77,10 @@ def rankings(results: list[TrialResult]) -> list[list[Setting]]:
     for result in results:
         parameters = {key: value for key, value in result.parameters.items() if key != "seed"}
         setting = settings.setdefault(str(parameters), Setting(parameters))
-        setting.trials += [result] * (result.status == "complete")
-        setting.failures += result.status == "failed"
+        if result.status == "complete":
+            setting.trials.append(result)
+        elif result.status == "failed":
+            setting.failures += 1
     groups: list[list[Setting]] = []
     for setting in filter(lambda each: each.trials, settings.values()):
         shared = [
