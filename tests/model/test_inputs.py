@@ -108,3 +108,8 @@ def test_text_that_the_tokenizer_does_not_know_is_pointed_out(trained, cli):
     start = "encoder=pretrained", f"encoder.path={run}", "task=classification"
     assert cli("train", *start, "data.train=a.csv").refuses("[UNK]", "another language")
     assert "[UNK]" in cli("predict", run, "--input=a.csv").err
+
+
+def test_a_mask_is_not_taken_for_unknown_text(trained, cli):
+    output = cli("predict", trained("bert", "mlm").run_dir, "a [MASK]")
+    assert (len(output.lines), output.err) == (1, "")

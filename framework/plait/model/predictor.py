@@ -117,7 +117,7 @@ class Predictor:
 
     def _mention_unknown(self, rows: list[Row]) -> None:
         tokenizer = self.model.blueprint.tokenizer
-        ids = [each for row in tokenizer.encode([row.text[:1000] for row in rows]) for each in row]
+        ids = [each for row in rows for each in tokenizer.encode_prompt(row.text[:1000])]
         if ids.count(tokenizer.unknown_id) > len(ids) / 2:
             say(f"Most of this text is [UNK] to {self.name}, so its answers mean little.")
 
