@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import plait
 from plait.config.schema import DataConfig, TokenizerConfig
@@ -148,3 +149,18 @@ def encoder_for(name, direction=plait.Direction.BIDIRECTIONAL, vocab_size=40, **
     torch.manual_seed(0)
     plugin, config = plait.encoders.configure({"name": name, "hidden_size": 32, **options})
     return plugin(config, plait.EncoderSpec(vocab_size, 256, direction)).eval()
+
+
+class Operations(TorchDispatchMode):
+    """Records each of torch's operators that runs, and the size of the largest result."""
+
+    def __init__(self):
+        super().__init__()
+        self.used, self.largest = set(), 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **(options or {}))
+        self.used.add(operator)
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.untyped_storage().nbytes())
+        return result

@@ -46,30 +46,42 @@ def precision_recall_f1(right: float, guessed: float, present: float) -> dict[st
 
 
 def class_metrics(guesses: Tensor, targets: Tensor, labels: Sequence[str]) -> dict[str, Any]:
-    """Accuracy, MCC, figures for each class, and a confusion matrix."""
-    from torchmetrics.functional.classification import (  # slow to import, and predict needs none
-        multiclass_confusion_matrix,
-        multiclass_matthews_corrcoef,
-    )
+    """Accuracy, MCC, figures for each class that occurs, and a confusion matrix.
 
-    # Only the labels that occur, since a matrix of all of them may not fit in memory.
-    seen, numbers = torch.stack([guesses, targets]).unique(return_inverse=True)
-    inputs = numbers[0], numbers[1], max(2, len(seen))
-    matrix = multiclass_confusion_matrix(*inputs)[: len(seen), : len(seen)]  # (true, guessed)
-    names = [labels[number] for number in seen.tolist()]
-    counts = zip(
-        matrix.diag().tolist(), matrix.sum(0).tolist(), matrix.sum(1).tolist(), strict=True
+    All come from three counts for each label, since a matrix of all labels may not fit in memory.
+    """
+    right, guessed, present = (
+        each.bincount(minlength=len(labels))
+        for each in (targets[guesses == targets], guesses, targets)
     )
-    shown = matrix.sum(1).argsort(descending=True, stable=True)[:CONFUSION_LABELS].sort().values
-    varied = all(len(each.unique()) > 1 for each in numbers)
+    seen = (guessed + present).nonzero()[:, 0]
+    figures = torch.stack([right, guessed, present], 1)[seen].tolist()
+    commonest = present[seen].argsort(descending=True, stable=True)[:CONFUSION_LABELS]
+    shown = seen[commonest].sort().values
     return {
         "accuracy": (guesses == targets).double().mean().item(),
-        "mcc": multiclass_matthews_corrcoef(*inputs).item() if varied else 0.0,
+        "mcc": _matthews(right.double(), guessed.double(), present.double()),
         "per_class": {
-            name: precision_recall_f1(*each) for name, each in zip(names, counts, strict=True)
+            labels[number]: precision_recall_f1(*each)
+            for number, each in zip(seen.tolist(), figures, strict=True)
         },
         "confusion": {
-            "labels": [names[number] for number in shown.tolist()],
-            "counts": matrix[shown][:, shown].tolist(),
+            "labels": [labels[number] for number in shown.tolist()],
+            "counts": _confusion(guesses, targets, shown).tolist(),
         },
     }
+
+
+def _matthews(right: Tensor, guessed: Tensor, present: Tensor) -> float:
+    """Matthews' correlation for any number of classes. It is 0 if either side never varies."""
+    total = present.sum()
+    covariance = right.sum() * total - guessed @ present
+    variances = (total**2 - guessed @ guessed) * (total**2 - present @ present)
+    return float(covariance / variances.sqrt()) if variances > 0 else 0.0
+
+
+def _confusion(guesses: Tensor, targets: Tensor, shown: Tensor) -> Tensor:
+    """(true, guessed) counts among the `shown` labels, which are in ascending order."""
+    among = torch.isin(guesses, shown) & torch.isin(targets, shown)
+    rows, columns = (torch.searchsorted(shown, each[among]) for each in (targets, guesses))
+    return (rows * len(shown) + columns).bincount(minlength=len(shown) ** 2).view(len(shown), -1)

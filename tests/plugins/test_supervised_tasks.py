@@ -4,8 +4,9 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import plait
-from helpers import encoder_for, sentences, task_for, tokenizer_for, train, write
+from helpers import Operations, encoder_for, sentences, task_for, tokenizer_for, train, write
 from plait import Row
+from plait_plugins.tasks._labelling import class_metrics
 from plait_plugins.tasks.token_classification import entities
 
 TOKENIZER = tokenizer_for(["a b c"], "wordpiece")
@@ -145,3 +146,14 @@ def test_predicted_entities_point_into_the_text(trained):
         {"entities": [{"label": "food", "start": 180, "end": 184, "text": "Soup"}]},
         {"entities": []},
     ]
+
+
+def test_many_labels_are_scored_in_memory_that_grows_with_their_number():
+    labels, targets = [str(n) for n in range(4000)], torch.arange(6000) % 4000
+    guesses = torch.where(targets % 3 == 0, (targets + 1) % 4000, targets)
+    with Operations() as operations:
+        metrics = class_metrics(guesses, targets, labels)
+    assert operations.largest < 100 * len(labels)
+    assert metrics["mcc"] == pytest.approx(reference.matthews_corrcoef(targets, guesses))
+    expected = reference.confusion_matrix(targets, guesses, labels=range(30))
+    assert metrics["confusion"] == {"labels": labels[:30], "counts": expected.tolist()}
