@@ -11,6 +11,7 @@ from torch import Tensor
 from plait import Tokens, dropout
 
 GROUP_COST = 40_000  # padded query-key pairs that cost a CPU about as much as one more group
+LEAST_BLOCK = 32  # queries that local attention takes together
 
 
 class Group(NamedTuple):
@@ -28,6 +29,40 @@ class Group(NamedTuple):
             padded = packed.new_zeros(self.rows * self.time, *packed.shape[1:])
             packed = padded.index_copy_(0, self.real, packed)
         return torch.unflatten(packed, 0, (self.rows, self.time)).transpose(1, 2)
+
+
+class Blocks(NamedTuple):
+    """Long rows cut for local attention, so that its cost grows with their length alone.
+
+    Each block of queries becomes a row of its own, beside the keys that are within its reach.
+    """
+
+    size: int
+    window: int
+    time: int
+
+    @classmethod
+    def suiting(cls, group: Group, window: int | None) -> "Blocks | None":
+        if window is None:
+            return None
+        size = max(window, LEAST_BLOCK)
+        return cls(size, window, group.time) if group.time > 2 * (size + 2 * window) else None
+
+    def queries(self, rows: Tensor) -> Tensor:
+        """(rows, heads, time, head size) -> (blocks, heads, size, head size)"""
+        padded = F.pad(rows, (0, 0, 0, -self.time % self.size))
+        return torch.unflatten(padded, 2, (-1, self.size)).transpose(1, 2).flatten(0, 1)
+
+    def keys(self, rows: Tensor) -> Tensor:
+        """(rows, heads, time, head size) -> (blocks, heads, size + 2 * window, head size)"""
+        padded = F.pad(rows, (0, 0, self.window, -self.time % self.size + self.window))
+        spans = padded.unfold(2, self.size + 2 * self.window, self.size)
+        return spans.permute(0, 2, 1, 4, 3).contiguous().flatten(0, 1)
+
+    def join(self, blocks: Tensor, rows: int) -> Tensor:
+        """The inverse of `queries`."""
+        joined = torch.unflatten(blocks, 0, (rows, -1)).transpose(1, 2).flatten(2, 3)
+        return joined[:, :, : self.time]
 
 
 class Packing:
@@ -57,20 +92,33 @@ class Packing:
     def bias(self, number: int, window: int | None, like: Tensor) -> Tensor | None:
         """What to add to a group's scores, so that each query sees only what it may."""
         if (number, window) not in self._biases:
-            group = self.groups[number]
-            # Causal attention needs no padding mask: the padding lies in every token's future.
-            allowed = None if self.causal or group.mask is None else group.mask[:, None, None]
-            if self.causal or (window is not None and window < group.time - 1):
-                places = torch.arange(group.time, device=like.device)
-                behind = places[:, None] - places  # (queries, keys)
-                near = behind.abs() <= (window or group.time)
-                near = near & (behind >= 0) if self.causal else near
-                # A padded query keeps its own key, since a softmax over nothing is NaN.
-                allowed = near if allowed is None else (allowed & near) | (behind == 0)
+            allowed = self._allowed(self.groups[number], window, like.device)
             self._biases[number, window] = (
                 None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(like.dtype)
             )
         return self._biases[number, window]
+
+    def _allowed(self, group: Group, window: int | None, device: torch.device) -> Tensor | None:
+        """Broadcasts to (rows or blocks, heads, queries, keys). None if nothing is hidden."""
+        if blocks := Blocks.suiting(group, window):
+            mask = group.mask
+            if mask is None:
+                mask = torch.ones(group.rows, group.time, dtype=torch.bool, device=device)
+            real: Tensor | None = blocks.keys(mask[:, None, :, None]).mT  # (blocks, 1, 1, keys)
+            queries = torch.arange(blocks.size, device=device)
+            keys = torch.arange(-blocks.window, blocks.size + blocks.window, device=device)
+        else:
+            # Causal attention needs no padding mask: the padding lies in every token's future.
+            real = None if self.causal or group.mask is None else group.mask[:, None, None]
+            if not self.causal and (window is None or window >= group.time - 1):
+                return real
+            queries = keys = torch.arange(group.time, device=device)
+        behind = queries[:, None] - keys
+        near = behind.abs() <= (window or group.time)
+        if self.causal:
+            near &= behind >= 0
+        # A padded query keeps its own key, since a softmax over nothing is NaN.
+        return near if real is None else (real & near) | (behind == 0)
 
 
 def _cuts(tokens: Tokens) -> list[int]:
@@ -96,6 +144,8 @@ def attend(inputs: Sequence[Tensor], packing: Packing, rate: float, window: int 
     outputs = []
     for number, (part, group) in enumerate(zip(parts, packing.groups, strict=True)):
         query, key, value = map(group.pad, part)
+        if blocks := Blocks.suiting(group, window):
+            query, key, value = blocks.queries(query), blocks.keys(key), blocks.keys(value)
         if query.is_cpu and rate:  # torch's fused CPU kernel has no dropout
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
             if (bias := packing.bias(number, window, scores)) is not None:
@@ -105,6 +155,8 @@ def attend(inputs: Sequence[Tensor], packing: Packing, rate: float, window: int 
             plain = packing.causal and window is None
             bias = None if plain else packing.bias(number, window, query)
             context = F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=plain)
+        if blocks:
+            context = blocks.join(context, group.rows)
         context = context.transpose(1, 2).reshape(group.rows * group.time, -1)
         outputs.append(context if group.real is None else context.index_select(0, group.real))
     return torch.cat(outputs) if outputs[1:] else outputs[0]

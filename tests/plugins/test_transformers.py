@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import plait
-from helpers import encoder_for, tokenizer_for, write
+from helpers import Operations, encoder_for, tokenizer_for, write
 from plait import Direction, Encoder, Tokens
 from plait.checks.encoder import gradients, random_rows
 from plait_plugins.encoders import _attention
@@ -69,6 +69,29 @@ def test_attention_written_out_for_dropout_equals_the_fused_kernel(name, directi
     encoder = encoder_for(name, direction, dropout=0.0, attention_dropout=1e-9)  # drops nothing
     tokens = Tokens.pad(random_rows(*LENGTHS))
     torch.testing.assert_close(encoder.train()(tokens)[:2], encoder.eval()(tokens)[:2])
+
+
+@pytest.mark.parametrize("lengths", [(300, 290, 131, 1), (200, 200)])
+@pytest.mark.parametrize("window", [2, 16, 70])
+@pytest.mark.parametrize("direction", Direction)
+def test_local_attention_in_blocks_equals_one_whole_mask(direction, window, lengths, monkeypatch):
+    encoder = encoder_for("modernbert", direction, local_window=window)
+    tokens, found = Tokens.pad(random_rows(*lengths)), []
+    for least in (8, 1000):
+        monkeypatch.setattr(_attention, "LEAST_BLOCK", least)
+        output = encoder(tokens).sequence_output
+        found.append([output, gradients(encoder, output.sin().mean())])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("direction", Direction)
+def test_the_memory_of_local_attention_grows_with_the_length_alone(direction):
+    encoder, largest = encoder_for("modernbert", direction), []
+    for length in (1024, 4096):
+        with Operations() as operations:
+            encoder.pool(Tokens.pad(random_rows(length, length - 3))).sum().backward()
+        largest.append(operations.largest)
+    assert largest[1] <= 4.1 * largest[0]
 
 
 @pytest.mark.parametrize("pooler", ["cls", "mean"])
