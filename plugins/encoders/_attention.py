@@ -1,5 +1,6 @@
 """Self-attention over packed tokens: (real tokens, hidden), with no padding between rows."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -172,3 +173,26 @@ def _attend_varlen(
         *inputs, bounds, bounds, time, time, rate, packing.causal, False, **reach
     )[0]
     return context.flatten(1)
+
+
+@functools.cache
+def varlen_agrees(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether that private kernel gives the outputs and gradients of torch's public one here."""
+
+    def outputs(causal: bool, window: int | None, varlen: bool) -> Tensor:
+        tokens = Tokens.pad([[0] * 40, [0] * 9]).to(device)
+        values = torch.randn(4, 49, 2, 64, generator=torch.Generator().manual_seed(0))
+        *inputs, towards = (each.to(device, dtype, copy=True) for each in values)
+        inputs = [each.requires_grad_() for each in inputs]
+        context = attend(inputs, Packing(tokens, causal, varlen), 0.0, window)
+        gradients = torch.autograd.grad(context, inputs, towards.flatten(1))
+        return torch.cat([each.flatten() for each in (context, *gradients)]).float()
+
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            return all(
+                torch.allclose(outputs(*case, True), outputs(*case, False), atol=0.1, rtol=0.05)
+                for case in itertools.product((False, True), (None, 4))
+            )
+    except (AttributeError, RuntimeError, TypeError):  # gone, or called in another way now
+        return False

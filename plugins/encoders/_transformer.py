@@ -20,7 +20,7 @@ from plait import (
     require_share,
 )
 
-from ._attention import Packing, attend
+from ._attention import Packing, attend, varlen_agrees
 
 
 @dataclass
@@ -152,6 +152,7 @@ class Transformer(Encoder):
             and head_size % 8 == 0
             and head_size <= 128
             and torch.cuda.get_device_capability(tokens.ids.device) >= (8, 0)
+            and varlen_agrees(tokens.ids.device, torch.get_autocast_dtype("cuda"))
         )
 
     def compile_layers(self) -> None:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -43,6 +45,29 @@ def test_an_encoder_keeps_the_contract_on_each_library(name, library):
     used = {each.name for each in profile.events()}
     assert ("aten::mkldnn_linear_backward_weights" in used) == (library == "oneDNN")
     plait.check(name)
+
+
+@pytest.mark.parametrize("library", ["oneDNN"], indirect=True)
+@pytest.mark.parametrize("fault", ["changed", "gone"])
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(torch.ops.mkldnn, "_linear_pointwise"), (torch, "mkldnn_linear_backward_weights")],
+    ids=["forward", "backward"],
+)
+def test_a_private_operator_that_disagrees_is_not_used(owner, name, fault, library, monkeypatch):
+    real = getattr(owner, name)
+    changed = {
+        "_linear_pointwise": lambda *inputs: 2 * real(*inputs),
+        "mkldnn_linear_backward_weights": lambda *inputs: [2 * real(*inputs)[0]],
+    }
+    monkeypatch.setattr(owner, name, changed[name] if fault == "changed" else None)
+    fresh = {}  # the module as a new process has it
+    exec(Path(products.__file__).read_text(), fresh)
+    fresh.update(PREFER_ONEDNN=True, LEAST_WORK=1)
+    inputs = [torch.randn(5, 8, requires_grad=True), torch.randn(3, 8, requires_grad=True)]
+    outputs = [function(*inputs) for function in (fresh["project"], F.linear)]
+    found = [[each, *torch.autograd.grad(each.sum(), inputs)] for each in outputs]
+    torch.testing.assert_close(*found)
 
 
 def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 
 import plait
@@ -117,6 +118,25 @@ def test_gradient_checkpointing_repeats_the_same_dropout():
         encoder = encoder_for("bert", dropout=0.3, gradient_checkpointing=option).train()
         found.append(gradients(encoder, encoder.pool(Tokens.pad(random_rows(5, 9))).square().sum()))
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("fault", [None, "ignores the window", "has no gradient", "is gone"])
+def test_the_private_attention_kernel_must_agree_with_the_public_one(fault, monkeypatch):
+    def kernel(query, key, value, bounds, _, __, ___, rate, causal, debug, **reach):
+        places = torch.arange(len(query))
+        rows, behind = torch.bucketize(places, bounds, right=True), places[:, None] - places
+        allowed = (rows[:, None] == rows) & ((behind >= 0) | (not causal))
+        if reach and fault != "ignores the window":
+            allowed &= behind.abs() <= reach["window_size_left"]
+        key = key.detach() + 0 * key if fault == "has no gradient" else key
+        inputs = (each.transpose(0, 1) for each in (query, key, value))
+        return [F.scaled_dot_product_attention(*inputs, allowed).transpose(0, 1)]
+
+    stand_in = None if fault == "is gone" else kernel
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", stand_in)
+    with torch.inference_mode():
+        agrees = _attention.varlen_agrees.__wrapped__(torch.device("cpu"), torch.bfloat16)
+    assert agrees == (fault is None)
 
 
 @pytest.mark.gpu

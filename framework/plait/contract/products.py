@@ -3,8 +3,12 @@
 torch gives float32 products to MKL, which uses AVX-512 only on Intel's processors. oneDNN uses it
 on AMD's too, and is up to twice as fast there. The choice never rests on a timing, so that a run
 can be repeated bit for bit.
+
+torch offers oneDNN's products only as private operators, which any release may change. They are
+used once they have agreed with the public ones in this process.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -44,7 +48,34 @@ def _suits_onednn(rows: Tensor, outputs: int) -> bool:
         and rows.ndim > 1
         and rows.numel() * outputs >= LEAST_WORK
         and not torch.is_autocast_enabled("cpu")
+        and _onednn_agrees()
     )
+
+
+@functools.cache
+def _onednn_agrees() -> bool:
+    generator = torch.Generator().manual_seed(0)  # the run's own must not move
+    rows, weight, bias, gradient = (
+        torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        for shape in ((37, 24), (19, 24), (19,), (37, 19))
+    )
+    try:
+        pairs = [
+            (_product(rows, weight, bias), F.linear(rows, weight, bias)),
+            (_product(gradient, weight.T, None), gradient @ weight),
+            (_outer(gradient, rows, weight), gradient.T @ rows),
+        ]
+        return all(torch.allclose(private, public, atol=1e-4) for private, public in pairs)
+    except (AttributeError, RuntimeError, TypeError):  # gone, or called in another way now
+        return False
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # The operator misreads a tensor with gaps in it.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return product
 
 
 def _outer(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
@@ -56,10 +87,7 @@ class _Projection(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         context.save_for_backward(rows, weight)
-        # The operator misreads a tensor with gaps in it.
-        weight = weight if weight.T.is_contiguous() else weight.contiguous()
-        bias = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return _product(rows, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
