@@ -45,6 +45,48 @@ def test_copies_stay_on_one_side(target):
     assert found["train"].rows + found["validation"].rows == 300
 
 
+def held_out(rows, target, seed):
+    path = write("a.csv", "\n".join(["text,label", *(f"{text},{label}" for text, label in rows)]))
+    return list(splits(path, target, seed)["validation"])
+
+
+@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+@pytest.mark.parametrize("layout", ["side by side", "file after file", "some only"])
+def test_the_hold_out_keeps_its_share_when_lines_repeat(layout, target):
+    rows = [(f"text {n}", n % 2) for n in range(300)]
+    rows = {
+        "side by side": sorted(rows * 10),
+        "file after file": rows * 10,
+        "some only": rows[:100] * 10 + [(f"more {n}", n % 2) for n in range(2000)],
+    }[layout]
+    for seed in range(5):
+        assert len(held_out(rows, target, seed)) == pytest.approx(300, abs=5)
+
+
+@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+def test_no_text_dominates_the_hold_out(target):
+    rows = [("Good", 1)] * 1000 + [(f"text {n}", n % 2) for n in range(2000)]
+    for seed in range(30):
+        held = held_out(rows, target, seed)
+        assert len({row.text for row in held}) == len(held) == 300
+        if target is Target.LABEL:  # the labels are mixed as in the file
+            assert sum(row.label == "1" for row in held) == pytest.approx(200, abs=1)
+
+
+def test_one_long_text_does_not_dominate_a_score_of_tokens():
+    rows = [("long " * 3000, 0)] + [(f"text {n}", 0) for n in range(200)]
+    for seed in range(30):
+        assert max(len(row.text) for row in held_out(rows, Target.NONE, seed)) < 10
+
+
+def test_the_hold_out_keeps_its_share_of_many_labels_and_favours_none():
+    rows = [(f"text {n}", f"rare {n // 3}") for n in range(6000)]
+    rows += [(f"more {n}", "common") for n in range(6000)]
+    kinds = Counter(row.label.split()[0] for row in held_out(rows, Target.LABEL, 0))
+    assert kinds.total() == 1200
+    assert kinds["rare"] == pytest.approx(600, abs=40)
+
+
 def test_the_sample_keeps_held_out_texts_out_of_training():
     sides = [{row.text.lower() for row in split} for split in splits(None).values()]
     assert len(set.union(*sides)) == sum(map(len, sides)) > 30_000

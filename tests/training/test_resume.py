@@ -130,3 +130,14 @@ def test_a_checkpoint_of_format_version_1_resumes():
     assert run.metrics["step"] == 12
     expected = torch.load("resumed_weights.pt", weights_only=True)
     torch.testing.assert_close(last_weights(run.run_dir), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["passages", "strata", "stream"])
+def test_a_run_begun_in_format_version_1_keeps_its_rows_through_later_stops(name):
+    shutil.copytree(ROOT / "tests/fixtures/version_1/stopped_on_other_rows", "saved")
+    os.chdir("saved")
+    with pytest.raises(RunFailed, match="saved at step 7"):
+        plait.train([f"resume={name}", *meddle("Terminate", step=7)])
+    run, expected = plait.train([f"resume={name}"]), torch.load("resumed.pt")[name]
+    torch.testing.assert_close(last_weights(name), expected["weights"], atol=1e-5, rtol=0)
+    assert run.metrics["validation"]["loss"] == pytest.approx(expected["loss"], abs=1e-5)

@@ -22,6 +22,7 @@ from plait.reading.table import Reading, is_number
 
 SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
 HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
+DATA_VERSION = 2  # of the rules that choose a run's rows. A resumed run keeps those it began with.
 
 
 @dataclasses.dataclass
@@ -30,6 +31,7 @@ class Corpus:
     whole_train: Split  # before any hold-out
     reading: Reading
     stream: Sequence[Shard] = ()
+    data_version: int = DATA_VERSION
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -88,7 +90,11 @@ def _require_apart(shards: dict[str, list[Shard]]) -> None:
 
 
 def load_corpus(
-    data: DataConfig, reading: Reading, seed: int, must_hold_out: bool = True
+    data: DataConfig,
+    reading: Reading,
+    seed: int,
+    must_hold_out: bool = True,
+    data_version: int = DATA_VERSION,
 ) -> Corpus:
     shards = find_shards(data)
     require("train" in shards, "Name the training data too, with data.train=FILE.")
@@ -104,11 +110,11 @@ def load_corpus(
             say(f"The test split of {data.hub} has no labels, so it will not be scored.")
         else:
             splits[name] = load_split(parts, reading)
-    corpus = Corpus(splits, splits["train"], reading, stream)
+    corpus = Corpus(splits, splits["train"], reading, stream, data_version)
     for split in splits.values():
         require_compatible(split, corpus.labels, "text_pair" in corpus.whole_train.columns, reading)
     if "validation" not in splits:
-        held = hold_out(splits["train"], data.holdout, seed, reading.target)
+        held = hold_out(splits["train"], data.holdout, seed, reading.target, data_version)
         require(
             held or not must_hold_out,
             f"{splits['train'].name} has too few different rows to hold some out for validation. "

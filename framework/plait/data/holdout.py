@@ -1,4 +1,7 @@
-"""Choosing validation rows when the user names none."""
+"""Choosing validation rows when the user names none.
+
+Copies of a text stay on one side, so texts are what is drawn, and rows are what is counted.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -7,19 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.contract.rows import Target
+from plait.data import version_1
 from plait.data.split import Split
 
 # More than this makes validation slower without making its score much surer.
 MOST_ROWS, MOST_CHARACTERS = 5_000, 1_000_000
+MOST_WEIGHT = 0.05  # one text's part in the score, unless the usual text's is as large
 
 
-def hold_out(split: Split, share: float, seed: int, target: Target) -> dict[str, Split]:
-    """The two sides, or nothing if the rows are too few. Copies of a text stay together."""
+def hold_out(
+    split: Split, share: float, seed: int, target: Target, data_version: int
+) -> dict[str, Split]:
+    """The two sides, or nothing if the rows are too few."""
     index = split.index
     share = min(share, MOST_ROWS / len(index), MOST_CHARACTERS / max(split.characters, 1))
-    generator = np.random.default_rng(seed)
-    choose = _passages if target is Target.NONE else _stratified
-    held = np.isin(index["key"], choose(index, share, generator))
+    choose = version_1.held_out_keys if data_version == 1 else _held_out_keys
+    held = np.isin(index["key"], choose(index, share, target, np.random.default_rng(seed)))
     if target is Target.LABEL:  # copies may differ in label, and training must see every label
         lost = np.setdiff1d(index["label"][held], index["label"][~held])
         held &= ~np.isin(index["key"], index["key"][np.isin(index["label"], lost)])
@@ -29,22 +35,65 @@ def hold_out(split: Split, share: float, seed: int, target: Target) -> dict[str,
     return {"train": replace(split, keep=~held), "validation": validation}
 
 
-def _passages(index: NDArray[Any], share: float, generator: np.random.Generator) -> NDArray[Any]:
-    """Short runs of neighbouring rows, so that validation has running text too."""
-    wanted = max(1, round(share * len(index)))
-    run = min(16, max(1, wanted // 20))
-    starts = generator.choice(len(index) // run, wanted // run, replace=False) * run
-    return np.asarray(index["key"][(starts[:, None] + np.arange(run)).ravel()])
+def _held_out_keys(
+    index: NDArray[Any], share: float, target: Target, generator: np.random.Generator
+) -> NDArray[Any]:
+    _, first, copies = np.unique(index["key"], return_index=True, return_counts=True)
+    # A score counts the rows of a table, and the tokens or words of other text.
+    by_row = target in (Target.LABEL, Target.NUMBER)
+    weights = copies if by_row else copies * index["size"][first]
+    usual = np.quantile(weights, 0.9, method="lower")
+    light = weights <= max(2 * usual, MOST_WEIGHT * share * weights.sum())
+    first, copies = first[light], copies[light]
+
+    if target is Target.NONE:
+        queue, rows = _in_passages(first, share, generator), len(index)
+    else:
+        queue, rows = _stratified(index["label"], first, copies, share, generator)
+    # Take texts from the front for as long as that brings the rows nearer to their share.
+    midpoints = np.cumsum(copies[queue]) - copies[queue] / 2
+    taken = queue[: max(1, np.searchsorted(midpoints, share * rows))]
+    return np.asarray(index["key"][first[taken]])
 
 
-def _stratified(index: NDArray[Any], share: float, generator: np.random.Generator) -> NDArray[Any]:
-    """The same share of each label's texts: at least one, but never its only one."""
-    keys, first = np.unique(index["key"], return_index=True)
-    order = generator.permutation(len(keys))
-    order = order[np.argsort(index["label"][first][order], kind="stable")]
-    _, starts, sizes = np.unique(
-        index["label"][first][order], return_index=True, return_counts=True
-    )
-    quotas = np.minimum(np.maximum(1, np.round(share * sizes)), sizes - 1)
-    rank = np.arange(len(order)) - np.repeat(starts, sizes)
-    return np.asarray(keys[order[rank < np.repeat(quotas, sizes)]])
+def _spare(texts: Any, share: float) -> Any:
+    """How many of some texts may be held out, if others are too frequent to be. Never all."""
+    return np.floor(texts * (1 + share) / 2).astype(int)
+
+
+def _in_passages(
+    first: NDArray[Any], share: float, generator: np.random.Generator
+) -> NDArray[np.intp]:
+    """A random order of short runs of neighbours, so that validation has running text too."""
+    run = min(16, max(1, round(share * len(first)) // 20))
+    starts = generator.permutation(len(first) // run) * run
+    places = (starts[:, None] + np.arange(run)).ravel()
+    return np.argsort(first)[places[: _spare(len(first), share)]]
+
+
+def _stratified(
+    labels: NDArray[Any],
+    first: NDArray[Any],
+    copies: NDArray[Any],
+    share: float,
+    generator: np.random.Generator,
+) -> tuple[NDArray[np.intp], int]:
+    """A random order of which any start has the same share of each label's rows.
+
+    Also returns the rows of the labels in it: a label with one text has none to give.
+    """
+    labels = labels + 1  # targets that are not classes have -1, and make one stratum
+    label_rows = np.bincount(labels)
+    order = generator.permutation(len(first))
+    order = order[np.argsort(labels[first[order]], kind="stable")]
+    labels, copies = labels[first[order]], copies[order]
+    _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+
+    rows_before = np.cumsum(copies) - copies
+    rows_before -= np.repeat(rows_before[starts], sizes)  # within the label
+    # Rounding each label up, or each to the nearest row, would favour rare or common labels.
+    rounding = np.repeat(generator.random(len(sizes)), sizes)
+    turn = (rows_before + rounding * copies) / label_rows[labels]
+    spare = np.arange(len(order)) < np.repeat(starts + _spare(sizes, share), sizes)
+    rows = int(label_rows[np.unique(labels[spare])].sum())
+    return order[spare][np.argsort(turn[spare], kind="stable")], rows

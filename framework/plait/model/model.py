@@ -66,11 +66,11 @@ class Blueprint:
             raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None
 
 
-def require_readable(saved: dict[str, Any], source: object) -> None:
+def require_readable(saved: dict[str, Any], source: object, newest: int = FORMAT_VERSION) -> None:
     version = saved.get("format_version")
     require(
-        version == FORMAT_VERSION,
-        f"{source} has format version {version}, and this Plait reads version {FORMAT_VERSION}. "
+        version in range(1, newest + 1),
+        f"{source} has format version {version}, and this Plait reads up to version {newest}. "
         "Upgrade Plait.",
     )
 

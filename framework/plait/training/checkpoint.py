@@ -9,18 +9,28 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Timer
 
+from plait.data.corpus import Corpus
 from plait.files import replacing
-from plait.model.model import FORMAT_VERSION, require_readable
+from plait.model.model import require_readable
 from plait.model.weights import read_pickle
 from plait.training.module import Module
+
+CHECKPOINT_VERSION = 2
 
 
 def read_checkpoint(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     checkpoint = read_pickle(path)
-    require_readable(checkpoint, path)
+    require_readable(checkpoint, path, CHECKPOINT_VERSION)
+    if checkpoint["format_version"] == 1:
+        checkpoint["data_version"] = 1
     return checkpoint
+
+
+def describe_rows(corpus: Corpus) -> dict[str, Any]:
+    """What a checkpoint records of the data. Ask before training: a stream's files may change."""
+    return {"data": corpus.fingerprints(), "data_version": corpus.data_version}
 
 
 def _stateful(trainer: pl.Trainer) -> dict[str, Any]:
@@ -29,7 +39,7 @@ def _stateful(trainer: pl.Trainer) -> dict[str, Any]:
     return {"precision": trainer.precision_plugin} | {each.state_key: each for each in callbacks}
 
 
-def save_checkpoint(path: Path, module: Module, data: dict[str, str]) -> None:
+def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
     """Every process calls this, and the first one writes."""
     lanes = module.world.gather(
         {lane: each.cpu().clone() for lane, each in module.lanes.states.items()}
@@ -38,10 +48,10 @@ def save_checkpoint(path: Path, module: Module, data: dict[str, str]) -> None:
         return
     blueprint, trainer = module.model.blueprint, module.trainer
     checkpoint = {
-        "format_version": FORMAT_VERSION,
+        "format_version": CHECKPOINT_VERSION,
         "model": json.dumps(blueprint.describe()),
         "tokenizer": blueprint.tokenizer.definition,
-        "data": data,
+        **rows,
         "weights": module.model.state_dict(),
         "optimizer": trainer.optimizers[0].state_dict(),
         "lanes": {lane: state for part in lanes for lane, state in part.items()},

@@ -14,21 +14,21 @@ import pytorch_lightning as pl
 import torch
 
 from plait.console import say
+from plait.data.corpus import Corpus
 from plait.errors import RunFailed, counted
 from plait.files import write_json
 from plait.model.folder import save_model
 from plait.processes.children import STOP_SIGNALS, on_stop_signals
-from plait.training.checkpoint import save_checkpoint
+from plait.training.checkpoint import describe_rows, save_checkpoint
 from plait.training.folder import RunFolder
 from plait.training.module import Module
 from plait.training.yardstick import yardstick
 
 
 class Keeper(pl.Callback):
-    def __init__(
-        self, module: Module, folder: RunFolder, data: dict[str, str], interval: int
-    ) -> None:
-        self.module, self.folder, self.data, self.interval = module, folder, data, interval
+    def __init__(self, module: Module, folder: RunFolder, corpus: Corpus, interval: int) -> None:
+        self.module, self.folder, self.interval = module, folder, interval
+        self.rows = describe_rows(corpus)
         self.config, self.state, self.world = module.config, module.state, module.world
         self.monitor = self.config.monitor or "loss"
         self.minimise = self.monitor.endswith(module.model.task.minimised)
@@ -106,7 +106,7 @@ class Keeper(pl.Callback):
             # A step's loss is from before its update, which may be the one that went wrong.
             size = torch.nn.utils.get_total_norm(self.module.parameters(), math.inf)
             self._require_finite(size.item(), "largest weight")
-            save_checkpoint(self.folder.checkpoint, self.module, self.data)
+            save_checkpoint(self.folder.checkpoint, self.module, self.rows)
             self.saved_at = self.started_at = time.monotonic()
         if stop:
             self.world.gather(None)  # nobody leaves until the checkpoint is written

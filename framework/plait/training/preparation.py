@@ -11,7 +11,7 @@ from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
 from plait.contract.rows import Target
 from plait.data.cache import cached
-from plait.data.corpus import Corpus, load_corpus, uses_sample
+from plait.data.corpus import DATA_VERSION, Corpus, load_corpus, uses_sample
 from plait.data.examples import Examples, prepare_examples
 from plait.data.summary import summarise
 from plait.errors import require
@@ -41,7 +41,9 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     blueprint = _inherited(config, source) if source else None  # may refuse, so it comes first
 
     task = tasks[config.task["name"]]
-    corpus = load_corpus(config.data, Reading(config.data, task.target), config.seed)
+    version = checkpoint["data_version"] if checkpoint else DATA_VERSION
+    reading = Reading(config.data, task.target)
+    corpus = load_corpus(config.data, reading, config.seed, data_version=version)
     for line in summarise(corpus):
         say(line)
     require(

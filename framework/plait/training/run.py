@@ -53,7 +53,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         )
         every = config.trainer.val_check_interval
         every = every or (config.trainer.check_val_every_n_epoch or 1) * data.plan.steps_per_epoch
-        keeper = Keeper(module, folder, prepared.corpus.fingerprints(), every)
+        keeper = Keeper(module, folder, prepared.corpus, every)
         callbacks += [Restore(checkpoint)] if checkpoint else []
         callbacks += [keeper, Progress(state, data.steps, config.trainer.enable_progress_bar)]
         trainer = build_trainer(config, world, folder, loggers, callbacks)
