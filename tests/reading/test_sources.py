@@ -186,6 +186,44 @@ def test_held_out_rows_are_not_left_in_training(cli):
     assert cli("data", "data.train=set/*.txt", "data.test=set/other.txt").refuses("other.txt")
 
 
+@pytest.mark.parametrize("role", ["validation", "test"])
+@pytest.mark.parametrize("name", ["a.txt", "./a.txt", "link.txt", "hard.txt"])
+def test_one_file_is_not_both_trained_on_and_scored(name, role, cli):
+    write("a.txt", "a\nb\nc\nd\n")
+    Path("link.txt").symlink_to("a.txt")
+    Path("hard.txt").hardlink_to("a.txt")
+    assert cli("data", "data.train=a.txt", f"data.{role}={name}").refuses(f"data.{role} holds out")
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(
+    ("trained_on", "held", "apart"),
+    [
+        ("train", "train[:10%]", False),
+        ("train[:50%]", "train", False),
+        ("train[5%:]", "train[:10%]", False),
+        ("train[1:]", "train[:10%]", False),
+        ("train[:-1]", "train[18:]", False),
+        ("train+other", "other", False),
+        ("train[10%:]", "train[:10%]", True),
+        ("train[2:]", "train[:10%]", True),
+        ("train[:-2]", "train[-2:]", True),
+        ("train[:5]+train[9:]", "train[5:9]", True),
+        ("train[:50%]", "other[:50%]", True),
+    ],
+)
+def test_slices_of_a_split_must_not_meet(trained_on, held, apart, saved, cli):
+    lines = {name: [f"{name} {n}" for n in range(20)] for name in ("train", "other")}
+    for name, text in lines.items():
+        if not saved:
+            write(f"set/data/{name}-00000-of-00001.txt", "\n".join(text))
+    if saved:
+        tables = {name: datasets.Dataset.from_dict({"text": lines[name]}) for name in lines}
+        datasets.DatasetDict(tables).save_to_disk("set")
+    output = cli("data", "data.hub=set", f"data.train={trained_on}", f"data.validation={held}")
+    assert "0 of these texts" in output.err if apart else output.refuses("do not meet")
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_bad_row_deep_in_a_stream_is_named_without_a_traceback(workers, cli, monkeypatch):
     monkeypatch.setattr("plait.data.corpus.HEAD_ROWS", 20)

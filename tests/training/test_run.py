@@ -201,12 +201,13 @@ def test_running_out_of_memory_suggests_micro_batches(corpora, cli):
         (["run_dir=."], ["not empty"]),
         (["trainer.num_nodes=2"], ["torchrun"]),
         (["callbacks.x._target_=os.getcwd"], ["not a pytorch_lightning Callback"]),
-        (["data.train=one.txt", "data.validation=one.txt", "monitor=acuracy"], ["accuracy"]),
+        (["data.train=one.txt", "data.validation=two.txt", "monitor=acuracy"], ["accuracy"]),
     ],
 )
 def test_an_impossible_run_is_refused_and_leaves_nothing(overrides, words, cli):
     write("empty.txt", " \n")
     write("one.txt", "one line\n")
+    write("two.txt", "line one\n")
     assert cli("train", *overrides).refuses(*words)
     assert not list(Path().glob("runs/*"))
 

@@ -14,6 +14,7 @@ from plait.console import say
 from plait.contract.rows import Target
 from plait.data.cache import digest
 from plait.data.holdout import MOST_ROWS, hold_out
+from plait.data.overlap import require_apart
 from plait.data.split import Split, load_split, pieces
 from plait.errors import PlaitError, listing, require
 from plait.reading.entries import Entry, MissingLabel
@@ -60,9 +61,7 @@ def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Sha
         }
     named = {name: getattr(data, name) for name in SPLITS if getattr(data, name) is not None}
     if data.hub is None:
-        shards = {name: file_shards(f"data.{name}", value) for name, value in named.items()}
-        _require_apart(shards)
-        return shards
+        return {name: file_shards(f"data.{name}", value) for name, value in named.items()}
     from plait.reading.hub import Hub
 
     hub = Hub(data)
@@ -77,18 +76,6 @@ def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Sha
     return {name: hub.shards(f"data.{name}", value) for name, value in named.items()}
 
 
-def _require_apart(shards: dict[str, list[Shard]]) -> None:
-    """Refuse a held-out file that a folder or glob has drawn into training among others."""
-    files = {name: {Path(each.name).resolve() for each in shards[name]} for name in shards}
-    train = files.pop("train", set())
-    for name, held in files.items():
-        require(
-            held == train or not held & train,
-            f"data.train includes {listing(sorted(held & train))}, which data.{name} holds out. "
-            "Name the training files alone, with a list or a narrower glob.",
-        )
-
-
 def load_corpus(
     data: DataConfig,
     reading: Reading,
@@ -98,6 +85,8 @@ def load_corpus(
 ) -> Corpus:
     shards = find_shards(data)
     require("train" in shards, "Name the training data too, with data.train=FILE.")
+    if data_version > 1:
+        require_apart(shards, reading)
     stream = shards["train"] if data.streaming else []
     splits = {}
     for name in SPLITS:

@@ -14,7 +14,7 @@ from plait.config.schema import DataConfig
 from plait.errors import PlaitError, require, suggest
 from plait.reading.entries import Entry, entries_of, joined
 from plait.reading.formats import table_from_dicts
-from plait.reading.shards import Shard, file_shard
+from plait.reading.shards import Shard, Slice, file_shard
 from plait.reading.table import Reading
 
 
@@ -80,16 +80,12 @@ class Hub:
                 )
             count = getattr(dataset, "num_shards", 1) if self.data.streaming else 1
             parts = [dataset.shard(count, n) for n in range(count)] if count > 1 else [dataset]
+            sources = frozenset([split])
             shards = [
-                Shard(name, partial(_read, name, part), partial(_identity, name, part))
+                Shard(name, partial(_read, name, part), partial(_identity, name, part), 0, sources)
                 for part in parts
             ]
-        if spec == split:
-            return shards
-        whole = [shard.identity for shard in shards]
-        return [
-            Shard(name, partial(_slice, spec, shards), lambda: str([spec, [f() for f in whole]]))
-        ]
+        return shards if spec == split else [_sliced(name, spec, shards)]
 
 
 def _read(name: str, dataset: Any, reading: Reading) -> Iterator[Entry]:
@@ -104,14 +100,19 @@ def _identity(name: str, dataset: Any) -> str:
     return str(dataset._fingerprint)
 
 
-def _slice(spec: str, shards: list[Shard], reading: Reading) -> Iterator[Entry]:
-    def everything() -> Iterator[Entry]:
+def _sliced(name: str, spec: str, shards: list[Shard]) -> Shard:
+    def everything(reading: Reading) -> Iterator[Entry]:
         return joined(entry for shard in shards for entry in shard.read(reading))
 
     bounds = spec[spec.index("[") + 1 : -1].split(":")
-    total = sum(1 for _ in everything()) if re.search(r"[%-]", "".join(bounds)) else 2**62
-    start, stop = (
-        round(int(bound[:-1]) * total / 100) if "%" in bound else int(bound) if bound else None
-        for bound in bounds
-    )
-    return itertools.islice(everything(), *slice(start, stop).indices(total))
+    part = Slice(bounds, lambda reading: sum(1 for _ in everything(reading)))
+
+    def read(reading: Reading) -> Iterator[Entry]:
+        rows = part.rows(reading)
+        return itertools.islice(everything(reading), rows.start, rows.stop)
+
+    def identity() -> str:
+        return str([spec, [shard.identity() for shard in shards]])
+
+    sources = frozenset(source for shard in shards for source in shard.sources)
+    return Shard(name, read, identity, sources=sources, part=part)

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,32 @@ from plait.reading.entries import Entry, entries_of
 from plait.reading.formats import FOREIGN, READERS, read_table
 from plait.reading.table import Reading
 
+ENDLESS = 2**62  # stands in for a number of rows that does not matter
 _say_once = cache(say)  # a run lists its files more than once
+
+
+class Slice(NamedTuple):
+    """Some of a split's rows, as in `train[:10%]`."""
+
+    bounds: list[str]  # the start and the stop, as typed
+    count_rows: Callable[[Reading], int]  # of the whole split, which means reading it
+
+    def rows(self, reading: Reading) -> range:
+        counted = re.search("[%-]", "".join(self.bounds))
+        return self._among(self.count_rows(reading) if counted else ENDLESS)
+
+    def meets(self, other: "Slice", reading: Reading) -> bool:
+        units = {re.sub(r"\d", "", bound) for bound in self.bounds + other.bounds if bound}
+        total = ENDLESS if len(units) < 2 else self.count_rows(reading)
+        one, two = self._among(total), other._among(total)
+        return max(one.start, two.start) < min(one.stop, two.stop)
+
+    def _among(self, total: int) -> range:
+        start, stop = (
+            round(int(bound[:-1]) * total / 100) if "%" in bound else int(bound) if bound else None
+            for bound in self.bounds
+        )
+        return range(total)[start:stop]
 
 
 class Shard(NamedTuple):
@@ -23,6 +48,8 @@ class Shard(NamedTuple):
     read: Callable[[Reading], Iterator[Entry]]
     identity: Callable[[], str]  # changes whenever the content does
     size: int = 0  # in bytes, if it is a file
+    sources: frozenset[Hashable] = frozenset()  # the files or splits that it reads
+    part: Slice | None = None  # if it reads only some of their rows
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
@@ -39,7 +66,9 @@ def content_hash(path: Path) -> str:
 
 def file_shard(path: Path) -> Shard:
     identity = cache(partial(content_hash, path))
-    return Shard(str(path), partial(read_file, path), identity, path.stat().st_size)
+    status = path.stat()
+    source = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # under any name
+    return Shard(str(path), partial(read_file, path), identity, status.st_size, frozenset([source]))
 
 
 def file_shards(key: str, named: Any) -> list[Shard]:
