@@ -14,6 +14,7 @@ from plait.console import say
 from plait.contract.rows import Target
 from plait.data.cache import digest
 from plait.data.holdout import MOST_ROWS, hold_out
+from plait.data.ordering import is_sorted_by_target
 from plait.data.overlap import require_apart
 from plait.data.split import Split, load_split, pieces
 from plait.errors import PlaitError, listing, require
@@ -39,6 +40,13 @@ class Corpus:
         names = self.whole_train.about["labels"]
         numeric = all(is_number(name) and "," not in name for name in names)
         return tuple(sorted(names, key=lambda name: (float(name) if numeric else 0, name)))
+
+    def kept_from_stream(self) -> list[Split]:
+        """The splits whose texts a stream skips, since it cannot count them beforehand."""
+        held = [split for name, split in self.splits.items() if name != "train"]
+        if self.data_version == 1:
+            return [split for split in held if split.keep is not None]
+        return held
 
     def fingerprints(self) -> dict[str, str]:
         found = {name: split.fingerprint for name, split in self.splits.items()}
@@ -88,11 +96,16 @@ def load_corpus(
     if data_version > 1:
         require_apart(shards, reading)
     stream = shards["train"] if data.streaming else []
+    if stream and data_version > 1 and reading.needs_label:
+        start = load_split(_head("train", stream, reading), reading)
+        if is_sorted_by_target(start, reading.target):
+            say("The rows are in order of label, so they are read whole, to be shuffled.")
+            stream = []
     splits = {}
     for name in SPLITS:
         if name not in shards:
             continue
-        parts = _head(name, shards[name], reading) if data.streaming else shards[name]
+        parts = _head(name, shards[name], reading) if stream else shards[name]
         # Benchmarks publish their test texts without labels, or with -1 for each.
         optional = name == "test" and data.hub is not None
         if optional and not _has_labels(parts, reading):

@@ -7,6 +7,7 @@ epoch, group, block, and examples used. Every device follows the same stream.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from plait.contract.task import Task
 from plait.data.corpus import Corpus
 from plait.data.plan import Selection
 from plait.data.split import pieces, text_key
-from plait.errors import require
+from plait.errors import PlaitError, require
 from plait.reading.entries import Entry
 from plait.reading.shards import Shard
 
@@ -29,8 +30,9 @@ class Stream:
         self.shards, self.reading = corpus.stream, corpus.reading
         self.task, self.batch_size, self.seed = task, batch_size, seed
         self.labels = set(task.spec.labels)
-        validation = corpus.splits["validation"]
-        self.held_out = set() if validation.keep is None else set(validation.index["key"].tolist())
+        self.held_out = {
+            key for split in corpus.kept_from_stream() for key in split.index["key"].tolist()
+        }
 
     def selections(self, position: Sequence[int]) -> Iterator[Selection]:
         """Full steps without end, starting from a position that an earlier one gave."""
@@ -41,21 +43,35 @@ class Stream:
             yield Selection(taken, seeds, position=places[-1])
 
     def _examples(self, *start: int) -> Iterator[tuple[Example, tuple[int, ...]]]:
-        for epoch in itertools.count(start[0]):
-            order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shards))
-            for group, first in enumerate(range(0, len(order), GROUP)):
-                if (epoch, group) < start[:2]:
-                    continue
-                shards = [self.shards[number] for number in order[first : first + GROUP]]
-                for block, rows in enumerate(self._blocks(shards)):
-                    place = (epoch, group, block)
-                    if place < start[:3]:
-                        continue  # read past, but not tokenized
-                    examples = list(self.task.prepare(rows))
-                    shuffled = np.random.default_rng([self.seed, *place]).permutation(len(examples))
-                    for used, number in enumerate(shuffled, 1):
-                        if (*place, used) > start:
-                            yield examples[number], (*place, used)
+        yield from self._epoch(start[0], start)
+        for epoch in itertools.count(start[0] + 1):
+            examples = self._epoch(epoch, start)
+            first = next(examples, None)
+            if first is None:  # or this loop would never end
+                raise PlaitError(
+                    f"{self.shards[0].name}: the stream holds no text to train on, other than "
+                    "what is held out. Name data that has some."
+                )
+            yield first
+            yield from examples
+
+    def _epoch(
+        self, epoch: int, start: tuple[int, ...]
+    ) -> Iterator[tuple[Example, tuple[int, ...]]]:
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shards))
+        for group, first in enumerate(range(0, len(order), GROUP)):
+            if (epoch, group) < start[:2]:
+                continue
+            shards = [self.shards[number] for number in order[first : first + GROUP]]
+            for block, rows in enumerate(self._blocks(shards)):
+                place = (epoch, group, block)
+                if place < start[:3]:
+                    continue  # read past, but not tokenized
+                examples = list(self.task.prepare(rows))
+                shuffled = np.random.default_rng([self.seed, *place]).permutation(len(examples))
+                for used, number in enumerate(shuffled, 1):
+                    if (*place, used) > start:
+                        yield examples[number], (*place, used)
 
     def _blocks(self, shards: Sequence[Shard]) -> Iterator[list[Row]]:
         block: list[Row] = []
@@ -78,8 +94,22 @@ class Stream:
             yield block
 
     def _side_by_side(self, shards: Sequence[Shard]) -> Iterator[Entry]:
-        readers = [pieces(shard.read(self.reading), self.reading.target) for shard in shards]
+        readers = [pieces(self._read(shard), self.reading.target) for shard in shards]
         while runs := [run for each in readers if (run := list(itertools.islice(each, RUN)))]:
             for first, *rest in runs:
                 yield first._replace(row=first.row._replace(follows=False))
                 yield from rest
+
+    def _read(self, shard: Shard) -> Iterator[Entry]:
+        _require_whole(shard)
+        yield from shard.read(self.reading)
+        _require_whole(shard)
+
+
+def _require_whole(shard: Shard) -> None:
+    if shard.size:  # a file
+        path = Path(shard.name)
+        require(
+            path.is_file() and path.stat().st_size >= shard.size,
+            f"{path} has been cut short or removed since this run began. Restore it.",
+        )

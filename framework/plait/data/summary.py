@@ -12,7 +12,6 @@ from plait.errors import counted, listing
 
 
 def summarise(corpus: Corpus) -> Iterator[str]:
-    train = corpus.splits["train"]
     for name, split in corpus.splits.items():
         index = split.index
         sizes = np.bincount(index["source"] - index["source"][0], weights=index["size"])
@@ -31,9 +30,22 @@ def summarise(corpus: Corpus) -> Iterator[str]:
             if name == "train":
                 yield from _lookalikes(labels)
         if name != "train":
-            shared = np.isin(index["key"], train.index["key"]).sum()
-            if shared or split.keep is None:
-                yield f"  {shared:,} of these texts also stand in training"
+            yield from _overlaps(corpus, name)
+
+
+def _overlaps(corpus: Corpus, name: str) -> Iterator[str]:
+    split = corpus.splits[name]
+
+    def shared_with(other: str) -> int:
+        return int(np.isin(split.index["key"], corpus.splits[other].index["key"]).sum())
+
+    if not corpus.stream:
+        if split.keep is None:
+            yield f"  {shared_with('train'):,} of these texts also stand in training"
+    elif any(each is split for each in corpus.kept_from_stream()):
+        yield "  the stream skips any training row that has one of these texts"
+    if name == "test" and "validation" in corpus.splits and (shared := shared_with("validation")):
+        yield f"  {shared:,} of these texts also stand in validation, which chooses the model"
 
 
 def _layouts(split: Split) -> Iterator[str]:

@@ -43,7 +43,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         prepared = prepare(config, checkpoint)
         data = DataModule(config, prepared, world, state)
         data.steps = settle(
-            config, prepared.model, None if config.data.streaming else data.plan.steps_per_epoch
+            config, prepared.model, None if prepared.corpus.stream else data.plan.steps_per_epoch
         )
         _ready(config, prepared, data)
         require_usable(folder, config, settled=True)
@@ -141,7 +141,7 @@ def _final_metrics(
     world.gather(None)  # model/ is written
     best_step = load_weights(model.to(world.device).eval(), folder.model)
     train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
-    if config.data.streaming:
+    if prepared.corpus.stream:
         train["rows"] = state.step * config.batch_size
     metrics = {
         "step": state.step,
