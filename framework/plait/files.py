@@ -1,5 +1,6 @@
 """Writes that a crash cannot leave half done: write beside the target, then rename."""
 
+import ast
 import json
 import os
 import shutil
@@ -65,3 +66,16 @@ def read_json(path: Path) -> Any:
         raise PlaitError(f"{path} is missing. Copy or download the whole folder again.") from None
     except ValueError as error:
         raise PlaitError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
+
+
+def python_code(path: Path) -> str:
+    """What a source file does: its code without comments, docstrings or layout."""
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):  # it cannot have been imported
+        return ""
+    for node in ast.walk(tree):
+        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if documented and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return ast.dump(tree)

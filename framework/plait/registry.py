@@ -21,6 +21,7 @@ from plait.config.structure import structure
 from plait.contract.encoder import Encoder
 from plait.contract.task import Task
 from plait.errors import PlaitError, require, suggest
+from plait.files import python_code
 
 Plugin = TypeVar("Plugin", Encoder, Task)
 Class = TypeVar("Class", bound=type)
@@ -159,4 +160,4 @@ def source_of(plugin: type) -> list[str]:
     files += [
         each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
     ]
-    return [file.read_text(encoding="utf-8") for file in files if file.is_file()]
+    return [python_code(file) for file in dict.fromkeys(files) if file.is_file()]

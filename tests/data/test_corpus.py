@@ -131,7 +131,12 @@ def test_an_interrupted_or_concurrent_build_leaves_no_bad_cache(tmp_path):
         cached("test", str(tmp_path), interrupted)
     with ThreadPoolExecutor(2) as pool:
         found = pool.map(
-            lambda _: [each.name for each in cached("test", str(tmp_path), slow).iterdir()], "ab"
+            lambda _: [
+                each.name
+                for each in cached("test", str(tmp_path), slow).iterdir()
+                if not each.suffix
+            ],
+            "ab",
         )
     assert list(found) == [["whole"], ["whole"]]
     assert len(builds) == 1

@@ -9,6 +9,7 @@ import torch
 from plait.config.compose import to_yaml
 from plait.config.schema import Config
 from plait.console import logging_to, quiet_libraries, say
+from plait.data.cache import release_cache
 from plait.data.steps import Divider
 from plait.errors import RunFailed, counted, require, require_choice
 from plait.files import write_json, write_text
@@ -33,6 +34,7 @@ from plait.training.trainer import build_extensions, build_trainer
 def run(config: Config, folder: RunFolder, world: World) -> None:
     with ExitStack() as stack:
         stack.enter_context(quiet_libraries())
+        stack.callback(release_cache)
         if world.rank == 0:
             stack.enter_context(holding(folder.path))
         require_usable(folder, config, settled=False)
