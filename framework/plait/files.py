@@ -1,6 +1,8 @@
 """Writes that a crash cannot leave half done: write beside the target, then rename."""
 
 import ast
+import functools
+import hashlib
 import json
 import os
 import shutil
@@ -69,13 +71,17 @@ def read_json(path: Path) -> Any:
 
 
 def python_code(path: Path) -> str:
-    """What a source file does: its code without comments, docstrings or layout."""
+    """A hash of what a source file does: its code without comments, docstrings or layout."""
+    return _code_hash(path.read_bytes())
+
+
+@functools.lru_cache(256)
+def _code_hash(source: bytes) -> str:
     try:
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # it cannot have been imported
         return ""
     for node in ast.walk(tree):
-        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if documented and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
-    return ast.dump(tree)
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()

@@ -156,7 +156,8 @@ def _try_import(module: str, path: Path) -> types.ModuleType | None:
 
 def source_of(plugin: type) -> list[str]:
     """The code of a plugin, its bases and its helpers, by which a cache notices an edit."""
-    files = [Path(origin(each)) for each in inspect.getmro(plugin)]
+    bases = [each for each in inspect.getmro(plugin) if each.__module__ not in ("abc", "typing")]
+    files = [Path(origin(each)) for each in bases]
     files += [
         each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
     ]
