@@ -1,7 +1,9 @@
 """The entry point: picks the command, and turns failures into short messages."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import importlib
 import importlib.metadata
 import io
@@ -78,6 +80,7 @@ def dispatch(arguments: list[str]) -> None:
 
 def tune_memory() -> None:
     """Settings of the whole process, which the command may choose and a library may not."""
+    atexit.register(gc.freeze)  # or Python spends seconds sweeping the libraries' objects at exit
     # oneDNN keeps a kernel for each shape, and nearly every batch brings new ones.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
