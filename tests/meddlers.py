@@ -1,11 +1,14 @@
 """Callbacks that disturb or watch a run from inside. Tests name them in the config."""
 
+import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
 
+import psutil
 import pytorch_lightning as pl
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
@@ -95,3 +98,54 @@ class ForbidWaiting(pl.Callback):
         torch.cuda.set_sync_debug_mode("default")
 
     on_exception = on_train_batch_end
+
+
+class HangUp(AtStep):
+    def act(self, module):
+        os.kill(os.getpid(), signal.SIGHUP)
+
+
+class KillWorker(AtStep):
+    def act(self, module):
+        multiprocessing.active_children()[0].kill()
+
+
+class Spoil(AtStep):
+    """Makes the model worse from here on, but no worse than one that knows nothing."""
+
+    def act(self, module):
+        for parameter in module.model.encoder.parameters():
+            parameter.data.zero_()
+
+
+class BlockCheckpoint(AtStep):
+    def act(self, module):
+        write_over = Path(module.trainer.default_root_dir, "checkpoints", ".last.ckpt.partial")
+        write_over.parent.mkdir(exist_ok=True)
+        write_over.symlink_to(write_over.parent)
+
+
+class CopyLogs(AtStep):
+    """Keeps what a kill at this point would leave."""
+
+    def act(self, module):
+        shutil.copytree(module.trainer.default_root_dir, "left")
+
+
+class CountOpenFiles(AtStep):
+    def act(self, module):
+        Path("open-files").write_text(str(psutil.Process().num_fds()))
+
+
+class SetRate(pl.Callback):
+    def __init__(self, hook):
+        def set_rate(trainer, *_):
+            for group in trainer.optimizers[0].param_groups:
+                group["lr"] = 0.0
+
+        setattr(self, hook, set_rate)
+
+
+class KeepPath(pl.Callback):
+    def state_dict(self):
+        return {"where": Path("somewhere")}

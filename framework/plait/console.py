@@ -3,16 +3,36 @@
 import logging
 import os
 import re
+import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+class Outlet(Console):
+    """A console that outlives its reader. What is written after that is dropped."""
+
+    is_closed = False
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:  # the terminal has hung up
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        self.is_closed = True
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
+stdout = Outlet(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Outlet(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 _transcript: list[str] = []  # what was said before there was a log file to say it in
 _log_file: Path | None = None
@@ -27,12 +47,22 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
+def command(*arguments: str | Path) -> str:
+    """A `plait` command to suggest, as a shell must be given it. No path passes for an option."""
+    words = [
+        f"./{each}" if isinstance(each, Path) and str(each).startswith("-") else str(each)
+        for each in arguments
+    ]
+    return shlex.join(["plait", *words])
+
+
 def say(message: str, show: bool = True) -> None:
     """Write a line to the run's log and, if `show`, to stderr. Only the first process speaks."""
     if not is_first_process():
         return
+    message = printable(message)
     if show:
-        stderr.print(printable(message))
+        stderr.print(message)
     _transcript.append(message + "\n")
     if _log_file:
         with _log_file.open("a", encoding="utf-8", errors="backslashreplace") as log:
@@ -52,6 +82,7 @@ def logging_to(path: Path) -> Iterator[None]:
 
 def start_transcript() -> None:
     _transcript.clear()
+    stderr.is_closed = False
 
 
 def progress_bar(enabled: bool = True) -> Progress:
@@ -73,6 +104,9 @@ def quiet_libraries() -> Iterator[None]:
     """Hide the advice of libraries about choices that Plait has made on purpose."""
     for name in ("pytorch_lightning", "lightning_fabric", "datasets", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    # These speak only when a user has asked for them.
+    for name in ("pytorch_lightning.callbacks", "pytorch_lightning.profilers"):
+        logging.getLogger(name).setLevel(logging.INFO)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|torchmetrics|openpyxl")
         yield

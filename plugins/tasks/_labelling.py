@@ -30,10 +30,14 @@ class LinearHead(nn.Module):
         self.prior.copy_(torch.tensor(labels).bincount(minlength=len(self.prior)))
 
     def baseline(self, targets: Tensor) -> dict[str, float]:
-        """The accuracy of always giving training's commonest label, if that is known."""
+        """The scores of guessing by training's label frequencies alone, if they are known."""
         if not self.prior.any():
             return {}
-        return {"baseline_accuracy": (targets == int(self.prior.argmax())).double().mean().item()}
+        counts = self.prior.cpu().double() + 0.5
+        return {
+            "baseline_accuracy": (targets == counts.argmax()).double().mean().item(),
+            "baseline_loss": -(counts / counts.sum()).log()[targets].mean().item(),
+        }
 
 
 def precision_recall_f1(right: float, guessed: float, present: float) -> dict[str, float]:

@@ -38,6 +38,7 @@ class Classification(Task):
 
     target = Target.LABEL
     objective = "accuracy"
+    scoring_options = ("positive_label",)
 
     @dataclass
     class Config:

@@ -51,7 +51,7 @@ class MaskedLanguageModel(Task):
     scores_tokens = True
     scoring_options = (
         *("evaluation_mask_probability", "mask_share", "random_share"),
-        *("whole_word", "next_sentence"),
+        *("whole_word", "next_sentence", "pack", "data.max_length"),  # masks are drawn by row
     )
 
     @dataclass

@@ -116,7 +116,8 @@ def test_slurm_tasks_write_one_run_folder(corpora, trained):
         "SLURM_NNODES": "1",
         "SLURM_NODEID": "0",
         "SLURM_JOB_ID": "5",
-        "SLURM_JOB_NAME": "test",
+        "SLURM_STEP_ID": "0",
+        "SLURM_JOB_NAME": "interactive",  # as under salloc
     }
     shared |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
     command = [*PLAIT, "train", *SMALL, "encoder=bert", *corpora["mlm"], *EXACT]

@@ -111,13 +111,17 @@ def test_a_full_disk_is_reported_and_keeps_the_previous_checkpoint(corpora, trai
     assert_same_weights("run", trained("bert", "mlm", *RUN, "optim=adamw").run_dir)
 
 
-def test_a_slurm_job_requeues_itself_and_then_continues(corpora, monkeypatch):
+@pytest.mark.parametrize(("member", "job"), [(None, "77"), ("3", "77_3")])
+def test_a_slurm_job_requeues_itself_alone_and_then_continues(member, job, corpora, monkeypatch):
+    if member:
+        monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "77")
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", member)
     write("bin/scontrol", '#!/bin/sh\necho "$@" > requeued\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_JOB_ID", "77")
     with pytest.raises(RunFailed, match="SIGUSR1"):
         train(*corpora["lm"], *meddle("Requeue", step=3))
-    assert Path("requeued").read_text() == "requeue 77\n"
+    assert Path("requeued").read_text() == f"requeue {job}\n"
     run = train(*corpora["lm"], *meddle("Requeue", step=3))
     assert list(Path("runs").iterdir()) == [run.run_dir]
     assert "after step 3" in (run.run_dir / "train.log").read_text()

@@ -178,6 +178,22 @@ def test_divergence_stops_the_run_and_leaves_the_last_good_model(corpora):
     assert all(each.isfinite().all() for each in last_weights("run").values())
 
 
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("steps", [1, 12])
+def test_a_finite_loss_far_above_the_baseline_is_a_failure(task, steps, corpora):
+    with pytest.raises(RunFailed, match=r"learned nothing.*diverged.*optim\.lr below 30"):
+        train(*corpora[task], "optim.lr=30", f"trainer.max_steps={steps}", "run_dir=run")
+    assert not Path("run/metrics.json").exists()
+
+
+def test_overfitting_is_not_divergence():
+    write("a.csv", "text,label\n" + "cat,a\nsoup,b\n" * 8)
+    write("b.csv", "text,label\nthe cat,b\nthe soup,a\n")
+    settings = "task=classification", "data.train=a.csv", "data.validation=b.csv"
+    last = train(*settings, "optim.lr=1e-2", "trainer.max_steps=40").metrics["validation_last"]
+    assert last["loss"] > 3 * last["baseline_loss"]
+
+
 def test_running_out_of_memory_suggests_micro_batches(corpora, cli):
     output = cli("train", *SMALL, *corpora["lm"], *meddle("Exhaust", step=1))
     assert (output.status, "micro_batch_size" in output.err, "Traceback" in output.err) == (

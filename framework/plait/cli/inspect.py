@@ -69,7 +69,7 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     given = config.data.test or config.data.validation or (config.data.hub and "test")
     require(given, "Name the data to score, with data.test=FILE.")
     devices = len(device_numbers(config.trainer))
-    if devices > 1 and not started_by_launcher(config.trainer):
+    if devices > 1 and not started_by_launcher():
         run_ranks(["evaluate", *arguments], devices)
         return
     shards = find_shards(
@@ -97,4 +97,4 @@ def _scores(
     require_compatible(split, blueprint.labels, pairs, reading)
     examples = prepare_examples(split, model.task)
     say(f"{split.name}: {examples.describe()}")
-    return score(model, examples, world, config.batch_size, config.micro_batch_size)
+    return score(model, examples, world, config)

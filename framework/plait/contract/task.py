@@ -69,7 +69,7 @@ class Task(ABC):
     objective: str = "loss"  # the metric that chooses the best model
     minimised: ClassVar[tuple[str, ...]] = ("loss", "perplexity")  # endings of such metrics' names
     scores_tokens: ClassVar[bool] = False  # its metrics do not compare across tokenizers
-    scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across values of these options
+    scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
     needs_pairs: ClassVar[bool] = False  # every row must have a `text_pair`
     couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
 

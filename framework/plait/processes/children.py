@@ -17,7 +17,7 @@ import torch.distributed as dist
 from plait.errors import PlaitError, RunFailed
 
 REPORT = "PLAIT_REPORT_FILE"  # where a child writes its error for the parent to show
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class Child:
@@ -43,17 +43,20 @@ class Child:
         if self.report.exists():
             message = self.report.read_text(encoding="utf-8")
             return PlaitError(message) if status == 2 else RunFailed(message, status)
-        if status >= 0:
-            return RunFailed(f"A process ended with status {status}.", status)
-        cause = " The system may have run out of memory." if status == -signal.SIGKILL else ""
-        return RunFailed(
-            f"A process was ended by {signal.Signals(-status).name}.{cause}", 128 - status
-        )
+        return RunFailed(f"A process {ending_of(status)}", status if status >= 0 else 128 - status)
 
     def close(self) -> None:
         self.process.kill()
         self.process.communicate()
         self._folder.cleanup()
+
+
+def ending_of(status: int) -> str:
+    """The rest of a sentence about a process that ended with this return code."""
+    if status >= 0:
+        return f"ended with status {status}."
+    cause = " The system may have run out of memory." if status == -signal.SIGKILL else ""
+    return f"was ended by {signal.Signals(-status).name}.{cause}"
 
 
 def follow_parent() -> None:
@@ -71,7 +74,10 @@ def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
+    numbers = list(STOP_SIGNALS)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # by nohup, so that the run goes on
+        numbers.remove(signal.SIGHUP)
+    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in numbers}
     try:
         yield
     finally:

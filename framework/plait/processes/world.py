@@ -14,6 +14,7 @@ from torch import Tensor
 
 from plait.config.schema import TrainerConfig
 from plait.errors import PlaitError, require
+from plait.processes import slurm
 
 Value = TypeVar("Value")
 
@@ -75,29 +76,11 @@ def device_numbers(config: TrainerConfig) -> list[int]:
     return list(numbers)
 
 
-def started_by_launcher(config: TrainerConfig) -> bool:
+def started_by_launcher() -> bool:
     """Whether this process is already one of a group. SLURM's variables become torchrun's."""
-    environ = os.environ
-    tasks = int(environ.get("SLURM_NTASKS", 1))
-    # sbatch and salloc set the same variables for their shell, which is a lone process.
-    in_shell = "SLURM_JOB_START_TIME" in environ and "SLURM_STEP_ID" not in environ
-    interactive = environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    if "RANK" not in environ and tasks > 1 and not (in_shell or interactive):
-        from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
-
-        hosts = environ.get("SLURM_STEP_NODELIST") or environ.get("SLURM_NODELIST", "127.0.0.1")
-        environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(hosts))
-        environ.setdefault(
-            "MASTER_PORT", str(15_000 + int(environ.get("SLURM_JOB_ID", 0)) % 10_000)
-        )
-        environ.update(
-            RANK=environ["SLURM_PROCID"],
-            WORLD_SIZE=str(tasks),
-            LOCAL_RANK=environ["SLURM_LOCALID"],
-            LOCAL_WORLD_SIZE=str(tasks // int(environ.get("SLURM_NNODES", config.num_nodes))),
-            GROUP_RANK=environ.get("SLURM_NODEID", "0"),
-        )
-    return "RANK" in environ and "LOCAL_WORLD_SIZE" in environ
+    if "RANK" not in os.environ and slurm.is_one_of_several_tasks():
+        os.environ.update(slurm.as_torchrun_variables())
+    return "RANK" in os.environ and "LOCAL_WORLD_SIZE" in os.environ
 
 
 @contextmanager
@@ -121,7 +104,7 @@ def _leave() -> None:
 
 def _join(config: TrainerConfig) -> World:
     kind, numbers = accelerator_of(config), device_numbers(config)
-    if not started_by_launcher(config):
+    if not started_by_launcher():
         if config.num_nodes > 1:
             raise PlaitError(
                 f"trainer.num_nodes={config.num_nodes} needs torchrun or srun to start it."

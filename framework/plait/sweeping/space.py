@@ -20,7 +20,6 @@ from plait.config.compose import GROUPS, Request, compose, hydra_for
 from plait.config.schema import Config
 from plait.config.structure import flatten
 from plait.errors import PlaitError, require
-from plait.registry import tasks
 from plait.training.resuming import located
 from plait.training.start import check
 from plait.training.yardstick import changes_scale
@@ -85,10 +84,9 @@ def read_space(request: Request) -> Space:
             f"A grid of {size:,} trials is over the limit of {GRID_LIMIT:,}. Use sweep=tpe.",
         )
     else:
-        task = tasks[space.config.task["name"]]
         for key in dimensions:
             require(
-                not changes_scale(key, space.config, task),
+                not changes_scale(key, space.config),
                 f"Scores under different values of {key} are not comparable, so a search cannot "
                 "choose between them. Use a grid, which ranks each apart.",
             )

@@ -1,14 +1,17 @@
 """checkpoints/last.ckpt: tensors and plain values only, so it loads with `weights_only`."""
 
 import dataclasses
+import functools
 import json
+from collections import Counter, OrderedDict
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import Timer
+from pytorch_lightning.callbacks import Timer, WeightAveraging
 
+from plait.console import say
 from plait.data.corpus import Corpus
 from plait.files import replacing
 from plait.model.model import require_readable
@@ -16,6 +19,8 @@ from plait.model.weights import read_pickle
 from plait.training.module import Module
 
 CHECKPOINT_VERSION = 2
+_PLAIN_TYPES = (str, bytes, int, float, bool, type(None), torch.dtype, torch.device, torch.Size)
+_say_once = functools.cache(say)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any] | None:
@@ -39,6 +44,28 @@ def _stateful(trainer: pl.Trainer) -> dict[str, Any]:
     return {"precision": trainer.precision_plugin} | {each.state_key: each for each in callbacks}
 
 
+def _states(module: Module) -> dict[str, Any]:
+    states = {}
+    for key, owner in _stateful(module.trainer).items():
+        state = owner.state_dict()
+        if isinstance(owner, WeightAveraging):  # it keeps the average out of its own state
+            state["average"] = {"state_dict": module.state_dict()}
+            owner.on_save_checkpoint(module.trainer, module, state["average"])
+        if not _is_plain(state):  # the whole checkpoint would not load
+            _say_once(f"{key}'s state is more than tensors and plain values, so it is not saved.")
+        elif state:
+            states[key] = state
+    return states
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, OrderedDict, Counter):
+        return _is_plain(list(value.items()))
+    if type(value) in (list, tuple, set):
+        return all(map(_is_plain, value))
+    return isinstance(value, torch.Tensor) or type(value) in _PLAIN_TYPES
+
+
 def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
     """Every process calls this, and the first one writes."""
     lanes = module.world.gather(
@@ -57,9 +84,7 @@ def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
         "lanes": {lane: state for part in lanes for lane, state in part.items()},
         "state": dataclasses.asdict(module.state),
         "global_step": module.state.step,
-        "lightning": {
-            key: state for key, each in _stateful(trainer).items() if (state := each.state_dict())
-        },
+        "lightning": _states(module),
     }
     with replacing(path) as file:
         try:
@@ -82,8 +107,11 @@ class Restore(pl.Callback):
             n: each.to(world.device) for n, each in lanes if n % world.size == world.rank
         }
         for key, owner in _stateful(trainer).items():
-            if key in saved["lightning"]:
-                owner.load_state_dict(saved["lightning"][key])
+            if state := saved["lightning"].get(key):
+                owner.load_state_dict(state)
+                if isinstance(owner, WeightAveraging) and "average" in state:
+                    owner.on_load_checkpoint(trainer, module, state["average"])
+        trainer.fit_loop.epoch_loop._batches_that_stepped = module.state.step  # callbacks log by it
         progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         progress.total.ready = progress.total.completed = module.state.step  # trainer.global_step
         saved.clear()  # the rest is a second copy of the model

@@ -1,50 +1,45 @@
 """The steps of a run, as Lightning's loaders. One Lightning batch is one whole optimiser step."""
 
 import itertools
-import signal
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader
 
 from plait.config.schema import Config
 from plait.data.plan import Plan
 from plait.data.steps import Divider, Step
 from plait.data.stream import Stream
-from plait.errors import PlaitError
-from plait.processes.children import STOP_SIGNALS, cores
+from plait.processes.children import cores
+from plait.processes.workers import in_workers
 from plait.processes.world import World
 from plait.training.preparation import Prepared
-from plait.training.scoring import evaluation_plan
+from plait.training.scoring import evaluation_plan, limited
 from plait.training.state import RunState
 
 
-class StreamSteps(torch.utils.data.IterableDataset[Any]):
-    def __init__(self, stream: Stream, position: list[int], count: int) -> None:
-        self.stream, self.position, self.count = stream, position, count
+@dataclass
+class Loader:
+    """Its length keeps Lightning from fetching a step before the last one is over."""
+
+    count: int
+    steps: Callable[[], Iterator[Step]]
 
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Any]:
-        try:
-            yield from itertools.islice(self.stream.selections(self.position), self.count)
-        except PlaitError as error:  # raised in a worker, it would come wrapped in a traceback
-            yield error
-
-
-def _limited(steps: int, limit: int | float | None) -> int:
-    if limit is None:
-        return steps
-    return min(steps, limit) if isinstance(limit, int) else max(bool(limit), int(steps * limit))
+    def __iter__(self) -> Iterator[Step]:
+        return self.steps()
 
 
 class DataModule(pl.LightningDataModule):
     """The whole run is one Lightning epoch, which starts at whichever step comes next."""
 
     steps: int  # the run's length
+    fetch: Callable[[Iterator[Step]], Step]  # `next`, or a stand-in that saves if it fails
 
     def __init__(self, config: Config, prepared: Prepared, world: World, state: RunState) -> None:
         super().__init__()
@@ -53,51 +48,47 @@ class DataModule(pl.LightningDataModule):
         train = prepared.examples["train"]
         lanes = model.task.carries_state(model.encoder)
         self.plan = Plan(train.take, len(train), config.batch_size, config.seed, lanes)
-        self.plan.limit = _limited(self.plan.steps_per_epoch, config.trainer.limit_train_batches)
+        self.plan.limit = limited(self.plan.steps_per_epoch, config.trainer.limit_train_batches)
         self.validation = evaluation_plan(model, prepared.examples["validation"], config.batch_size)
+        self.workers = ExitStack()  # the run closes this, however it ends
 
-    def train_dataloader(self) -> DataLoader[Step]:
+    def train_dataloader(self) -> Loader:
+        count = self.steps - self.state.step
+        steps = self.workers.enter_context(closing(self._training_steps()))
+        return Loader(count, lambda: (self.fetch(steps) for _ in range(count)))
+
+    def val_dataloader(self) -> Loader:
+        count = limited(self.validation.steps_per_epoch, self.config.trainer.limit_val_batches)
+        divide = self._divider(training=False)
+        return Loader(count, lambda: (divide(self.validation[step]) for step in range(count)))
+
+    def _training_steps(self) -> Generator[Step, None, None]:
         workers = self.config.data.workers
         if workers is None:  # on a CPU the cores are better spent on the model
             workers = min(4, max(1, cores() // 2)) if self.world.device.type == "cuda" else 0
-        if self.corpus.stream:
-            stream = Stream(self.corpus, self.model.task, self.config.batch_size, self.config.seed)
-            steps = StreamSteps(stream, self.state.position, self.steps - self.state.step)
-            return self._loader(steps, True, workers=min(1, workers))
-        return self._loader(self.plan, True, range(self.state.step, self.steps), workers)
+        if self.corpus.stream:  # it is read in order, so by one process
+            workers = min(1, workers)
+        if workers:
+            yield from in_workers([partial(self._every, n, workers) for n in range(workers)])
+        else:
+            yield from self._every(0, 1)
 
-    def val_dataloader(self) -> DataLoader[Step]:
-        count = _limited(self.validation.steps_per_epoch, self.config.trainer.limit_val_batches)
-        return self._loader(self.validation, False, range(max(1, count)))
+    def _every(self, offset: int, stride: int) -> Iterable[Step]:
+        """One worker's share of the steps that are left."""
+        config, divide = self.config, self._divider(training=True)
+        numbers = range(self.state.step + offset, self.steps, stride)
+        if not self.corpus.stream:
+            return (divide(self.plan[number]) for number in numbers)
+        stream = Stream(self.corpus, self.model.task, config.batch_size, config.seed)
+        return map(divide, itertools.islice(stream.selections(self.state.position), len(numbers)))
 
-    def _loader(
-        self, source: Any, training: bool, steps: range | None = None, workers: int = 0
-    ) -> DataLoader[Step]:
+    def _divider(self, training: bool) -> Divider:
         world = self.world
-        divide = Divider(
+        return Divider(
             self.model.task, training, self.config.micro_batch_size, world.rank, world.size
-        )
-        return DataLoader(
-            source,
-            batch_size=None,
-            sampler=steps,
-            collate_fn=lambda each: each if isinstance(each, PlaitError) else divide(each),  # type: ignore[arg-type]
-            num_workers=workers,
-            multiprocessing_context="fork" if workers else None,  # plugins need no second import
-            worker_init_fn=_ignore_stop_signals,
-            pin_memory=world.device.type == "cuda",
-            generator=torch.Generator(),  # or starting a loader would draw from dropout's
         )
 
     def transfer_batch_to_device(
-        self, batch: Step | PlaitError, device: torch.device, dataloader_idx: int
+        self, batch: Step, device: torch.device, dataloader_idx: int
     ) -> Step:
-        if isinstance(batch, PlaitError):
-            raise batch
         return batch.to(device)
-
-
-def _ignore_stop_signals(worker: int) -> None:
-    """A signal to the whole job must leave the workers alive until the checkpoint is saved."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

@@ -12,20 +12,28 @@ from plait.config.schema import Config
 from plait.data.steps import Step
 from plait.model.model import Model
 from plait.processes.world import World
+from plait.training.folder import RunFolder
 from plait.training.lanes import Lanes
-from plait.training.optim import build_optimizer, schedule
+from plait.training.optim import build_optimizer
 from plait.training.scoring import Scorer
 from plait.training.state import RunState
 
 
 class Module(pl.LightningModule):
     def __init__(
-        self, config: Config, model: Model, world: World, state: RunState, steps: int, rows: int
+        self,
+        config: Config,
+        model: Model,
+        world: World,
+        folder: RunFolder,
+        state: RunState,
+        steps: int,
+        rows: int,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.config, self.model, self.world, self.state = config, model, world, state
-        self.steps, self.validation_rows = steps, rows
+        self.folder, self.steps, self.validation_rows = folder, steps, rows
         self.lanes = Lanes()
         self.pending: list[Tensor] = []  # this device's part of each step's loss, not yet read
         self.validation: dict[str, Any] = {}
@@ -60,14 +68,13 @@ class Module(pl.LightningModule):
             parts.append(loss.detach())
 
         optimizer: Any = self.optimizers()
-        rate = (config.optim.lr or 0) * schedule(config.optim, state.step, self.steps)
-        for group in optimizer.param_groups:
-            group["lr"] = rate * group["scale"]
         optimizer.step()
         optimizer.zero_grad()
         state.step, state.position = state.step + 1, list(step.position)
         state.tokens += int(tokens)
         self.pending.append(torch.stack(parts).sum())
+        if state.step == 1:
+            (state.first_loss,) = world.add_up([self.pending[-1].item()])
         return self.pending[-1]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -92,8 +99,9 @@ class Module(pl.LightningModule):
     def validation_step(self, step: Step) -> None:
         self.scorer.update(step)
 
-    def on_validation_epoch_end(self) -> None:
+    def finish_validation(self) -> dict[str, Any]:
         self.validation = self.scorer.metrics(self.validation_rows)
         for name, value in self.validation.items():
             if isinstance(value, float):  # for callbacks that monitor a metric
                 self.log(f"validation/{name}", value, logger=False)
+        return self.validation

@@ -1,6 +1,7 @@
 """Which config a command continues, and what may change on the way."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -90,8 +91,13 @@ def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> N
     require(
         not fixed,
         f"A resumed run cannot change {_spelled(fixed.items())}. To train on with other settings, "
-        f"start a new run from it: encoder=pretrained encoder.path={folder.path}",
+        f"{_from_its_model(folder)}",
     )
+
+
+def _from_its_model(folder: RunFolder) -> str:
+    path = shlex.quote(f"encoder.path={folder.path}")
+    return f"start a new run from it: encoder=pretrained {path}"
 
 
 def _spelled(changes: Iterable[tuple[str, tuple[Any, Any]]]) -> str:
@@ -103,14 +109,20 @@ def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
 
     Until the config is `settled`, keys that are still to be chosen are not compared.
     """
-    if config.resume or folder.is_unused():
+    trained = folder.history.exists() or folder.metrics.exists()
+    if folder.is_unused() or (config.resume and (folder.checkpoint.exists() or not trained)):
         return
-    other = "Name another run_dir"
+    require(
+        folder.checkpoint.exists() or not trained,
+        f"{folder.path} holds a trained model, but {folder.checkpoint} is missing, so its run "
+        f"cannot go on. Restore that file, or in another run_dir {_from_its_model(folder)}",
+    )
+    other, resume = "Name another run_dir", shlex.quote(f"resume={folder.path}")
     require(folder.config.is_file(), f"run_dir={folder.path} is not empty. {other}.")
     require(
         not folder.metrics.exists(),
         f"run_dir={folder.path} holds a finished run. {other}, or lengthen that run with "
-        f"resume={folder.path} trainer.max_steps=N.",
+        f"{resume} trainer.max_steps=N.",
     )
     changes = [
         (key, pair)
@@ -120,5 +132,5 @@ def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
     require(
         not changes,
         f"run_dir={folder.path} holds an unfinished run that differs in {_spelled(changes)}. "
-        f"{other}, or continue that run with resume={folder.path}.",
+        f"{other}, or continue that run with {resume}.",
     )

@@ -15,20 +15,26 @@ from plait.errors import RunFailed, counted, require, require_choice
 from plait.files import write_json, write_text
 from plait.model.folder import load_weights
 from plait.processes.world import World
+from plait.training.best_model import BestModel
 from plait.training.checkpoint import Restore, read_checkpoint
+from plait.training.checkpointer import Checkpointer
 from plait.training.datamodule import DataModule
 from plait.training.defaults import settle
+from plait.training.divergence import require_finite, require_near_baseline
+from plait.training.extensions import build_extensions, require_monitored
 from plait.training.folder import RunFolder, holding
 from plait.training.keeper import Keeper
+from plait.training.logs import TRAINING_METRICS, Logs
 from plait.training.module import Module
 from plait.training.preparation import Prepared, prepare
 from plait.training.probe import probe
 from plait.training.progress import Progress
+from plait.training.rate import RateSchedule
 from plait.training.report import draw_pictures, print_report
 from plait.training.resuming import require_usable
 from plait.training.scoring import Scorer, score
 from plait.training.state import RunState
-from plait.training.trainer import build_extensions, build_trainer
+from plait.training.trainer import build_trainer, lightning_errors
 
 
 def run(config: Config, folder: RunFolder, world: World) -> None:
@@ -47,34 +53,45 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         data.steps = settle(
             config, prepared.model, None if prepared.corpus.stream else data.plan.steps_per_epoch
         )
-        _ready(config, prepared, data)
+        scores = _ready(config, prepared, data)
+        require_monitored(callbacks, [*TRAINING_METRICS, *(f"validation/{n}" for n in scores)])
         require_usable(folder, config, settled=True)
 
-        module = Module(
-            config, prepared.model, world, state, data.steps, prepared.examples["validation"].rows
-        )
+        validation = prepared.examples["validation"]
+        module = Module(config, prepared.model, world, folder, state, data.steps, validation.rows)
         every = config.trainer.val_check_interval
         every = every or (config.trainer.check_val_every_n_epoch or 1) * data.plan.steps_per_epoch
-        keeper = Keeper(module, folder, prepared.corpus, every)
-        callbacks += [Restore(checkpoint)] if checkpoint else []
-        callbacks += [keeper, Progress(state, data.steps, config.trainer.enable_progress_bar)]
-        trainer = build_trainer(config, world, folder, loggers, callbacks)
+        best = BestModel(module, validation)
+        checkpointer = Checkpointer(module, prepared.corpus, Logs(module))
+        keeper = Keeper(module, best, checkpointer, every)
+        data.fetch = checkpointer.fetch
+        first: list[pl.Callback] = [Restore(checkpoint)] if checkpoint else []
+        first += [RateSchedule(), best]
+        last = [
+            checkpointer,
+            keeper,
+            Progress(state, data.steps, config.trainer.enable_progress_bar),
+        ]
+        with lightning_errors():
+            trainer = build_trainer(config, world, folder, loggers, [*first, *callbacks, *last])
 
         world.gather(None)  # everyone has looked at the folder before anyone writes to it
         if world.rank == 0:
             config.run_dir, config.resume = str(folder.path), None
             write_text(folder.config, to_yaml(config))
             stack.enter_context(logging_to(folder.log))
+        keeper.write_history()  # a crash may have left it behind the checkpoint, or ahead
         try:
             if not keeper.is_done():
                 if world.rank == 0:
                     folder.metrics.unlink(missing_ok=True)
                 _announce(config, module, trainer, folder)
-                trainer.fit(module, datamodule=data)
+                with data.workers, lightning_errors():
+                    trainer.fit(module, datamodule=data)
             with trainer.precision_plugin.forward_context():
-                metrics = _final_metrics(config, prepared, folder, world, state)
+                metrics = _final_metrics(module, prepared, best)
             if world.rank == 0:
-                draw_pictures(folder, state, keeper.monitor, metrics)
+                draw_pictures(folder, state, best.monitor, metrics)
                 write_json(folder.metrics, metrics)
                 print_report(folder, prepared, metrics)
         except RunFailed as error:
@@ -83,8 +100,11 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         world.gather(None)
 
 
-def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
-    """Try the model on a row or two, and settle which parameters train."""
+def _ready(config: Config, prepared: Prepared, data: DataModule) -> list[str]:
+    """Try the model on a row or two, and settle which parameters train.
+
+    Returns the names of the scores that can be monitored, if anything is to be chosen among them.
+    """
     model, first = prepared.model, data.validation[0]
     made = data.state.step
     scored = any(each["step"] == made for each in data.state.validations)
@@ -107,16 +127,18 @@ def _ready(config: Config, prepared: Prepared, data: DataModule) -> None:
     )
     if config.optim.freeze_encoder:  # only now: what the head learns to read is part of the model
         model.encoder.requires_grad_(False)
-    if config.monitor != model.task.objective:
+    scores = []
+    if config.monitor != model.task.objective or config.callbacks:
         scorer = Scorer(model.eval(), World(torch.device("cpu")))
         scorer.update(trial)
-        numbers = [
+        scores = [
             name for name, value in scorer.metrics(0).items() if isinstance(value, float | None)
         ]
-        require_choice("monitor", config.monitor, numbers)
+        require_choice("monitor", config.monitor, [*scores, model.task.objective])
     model.train()
     if config.compile:
         model.encoder.compile_layers()
+    return scores
 
 
 def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFolder) -> None:
@@ -131,15 +153,17 @@ def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFo
     say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
 
 
-def _final_metrics(
-    config: Config, prepared: Prepared, folder: RunFolder, world: World, state: RunState
-) -> dict[str, Any]:
-    model, examples = prepared.model, prepared.examples
+def _final_metrics(module: Module, prepared: Prepared, best: BestModel) -> dict[str, Any]:
+    config, model, world, state = module.config, module.model, module.world, module.state
+    examples, folder = prepared.examples, module.folder
 
     def scored(name: str) -> dict[str, Any]:
-        return score(model, examples[name], world, config.batch_size, config.micro_batch_size)
+        return score(model, examples[name], world, config)
 
-    last = state.last if config.trainer.limit_val_batches is None else scored("validation")
+    limited = state.last_is_limited or config.trainer.limit_val_batches is not None
+    last = scored("validation") if limited else state.last
+    require_finite(module, last["loss"], "validation loss")
+    require_near_baseline(module, last)
     world.gather(None)  # model/ is written
     best_step = load_weights(model.to(world.device).eval(), folder.model)
     train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
@@ -150,7 +174,7 @@ def _final_metrics(
         "best_step": best_step,
         "train": train
         | {"loss": state.losses[-1][1], "tokens_per_second": state.tokens_per_second},
-        "validation": last if best_step == state.step else scored("validation"),
+        "validation": last if best.is_latest else scored("validation"),
         "validation_last": last,
     }
     return metrics | ({"test": scored("test")} if "test" in examples and config.score_test else {})

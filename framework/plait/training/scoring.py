@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from plait.config.schema import Config
 from plait.console import progress_bar
 from plait.data.examples import Examples
 from plait.data.plan import Plan
@@ -56,15 +57,23 @@ def evaluation_plan(model: Model, examples: Examples, batch_size: int) -> Plan:
     )
 
 
+def limited(steps: int, limit: int | float | None) -> int:
+    """How many of an epoch's steps a count or a share leaves: at least one."""
+    if limit is None:
+        return steps
+    return max(1, min(steps, limit) if isinstance(limit, int) else int(steps * limit))
+
+
 def score(
-    model: Model, examples: Examples, world: World, batch_size: int, micro_batch_size: int | None
+    model: Model, examples: Examples, world: World, config: Config, limit: int | float | None = None
 ) -> dict[str, Any]:
-    plan = evaluation_plan(model, examples, batch_size)
-    divide = Divider(model.task, False, micro_batch_size, world.rank, world.size)
+    plan = evaluation_plan(model, examples, config.batch_size)
+    steps = limited(plan.steps_per_epoch, limit)
+    divide = Divider(model.task, False, config.micro_batch_size, world.rank, world.size)
     scorer = Scorer(model.to(world.device).eval(), world)
     with progress_bar() as bar:
-        job = bar.add_task("Scoring", total=plan.steps_per_epoch, detail="")
-        for step in range(plan.steps_per_epoch):
+        job = bar.add_task("Scoring", total=steps, detail="")
+        for step in range(steps):
             scorer.update(divide(plan[step]).to(world.device))
             bar.advance(job)
     return scorer.metrics(examples.rows)

@@ -1,6 +1,8 @@
 """`plait.train`: check what can be checked quickly, then run here or on several processes."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,7 @@ def start(request: Request) -> Result:
     config = resolve(request)
     require(config.sweep.name == "grid", f"sweep={config.sweep.name} needs -m on the command line.")
     check(config)
-    launched, devices = started_by_launcher(config.trainer), len(device_numbers(config.trainer))
+    launched, devices = started_by_launcher(), len(device_numbers(config.trainer))
     if config.run_dir and not launched:
         require_usable(RunFolder(config.run_dir), config, settled=False)
     label = f"{config.encoder['name']}-{config.task['name']}"
@@ -49,13 +51,25 @@ def start(request: Request) -> Result:
         folder = RunFolder(config.run_dir or new_folder_for(config, label))
         run_ranks(["train", *request.plus(f"run_dir={folder.path}").arguments()], devices)
     else:
-        from plait.training.run import run  # Lightning takes seconds to import
+        with _collector_paused():  # Lightning takes seconds to import, and more with it running
+            from plait.training.run import run
 
         with joining(config.trainer) as world:
             named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
             folder = RunFolder(world.gather(named)[0])
             run(config, folder, world)
     return Result(folder.path, read_json(folder.metrics))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def check(config: Config) -> None:

@@ -10,9 +10,11 @@ class RunState:
     position: list[int] = field(default_factory=list)  # in a stream
     tokens: int = 0
     seconds: float = 0.0  # spent on steps and their loading, not on validation or saving
+    first_loss: float | None = None  # before any update
     losses: list[list[float]] = field(default_factory=list)  # [step, mean loss since the last]
     validations: list[dict[str, Any]] = field(default_factory=list)  # single numbers only
     last: dict[str, Any] = field(default_factory=dict)  # the latest validation in full
+    last_is_limited: bool = False  # to some of the rows, by trainer.limit_val_batches
     best: list[float] | None = None  # higher is better: the monitored metric, then minus the loss
     stale: int = 0  # validations since the monitored metric improved
 

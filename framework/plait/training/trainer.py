@@ -1,22 +1,23 @@
-"""Lightning's Trainer, with the loggers and callbacks that the config names."""
+"""Lightning's Trainer, set up for a run whose steps Plait counts."""
 
-import inspect
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from hydra.utils import get_object
 from lightning_fabric.plugins.environments import (  # type: ignore[attr-defined]
     LightningEnvironment,
     TorchElasticEnvironment,
 )
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from lightning_fabric.utilities.spike import TrainingSpikeException
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from plait.config.schema import Config
-from plait.errors import PlaitError, require
+from plait.errors import PlaitError, RunFailed
 from plait.processes.world import World
 from plait.training.folder import RunFolder
 
@@ -25,31 +26,6 @@ PASSED_ON = (
     *("max_time", "min_steps", "num_sanity_val_steps", "log_every_n_steps", "deterministic"),
     *("benchmark", "detect_anomaly", "sync_batchnorm", "profiler", "enable_model_summary"),
 )
-
-
-def build_extensions(key: str, entries: dict[str, Any], folder: RunFolder) -> Iterator[Any]:
-    base = {"loggers": Logger, "callbacks": pl.Callback}[key]
-    for name, entry in entries.items():
-        if entry is None:
-            continue
-        require(
-            isinstance(entry, dict) and "_target_" in entry,
-            f"There is no key {key}.{name}. To add one, set {key}.{name}._target_ to its class.",
-        )
-        options = {option: value for option, value in entry.items() if option != "_target_"}
-        try:
-            kind = get_object(entry["_target_"])
-            # A config may come from someone else's run folder, so it cannot call just anything.
-            require(
-                isinstance(kind, type) and issubclass(kind, base),
-                f"{key}.{name}._target_={entry['_target_']} is not a pytorch_lightning "
-                f"{base.__name__}.",
-            )
-            if "save_dir" in inspect.signature(kind).parameters:
-                options.setdefault("save_dir", str(folder.path.absolute()))
-            yield kind(**options)
-        except (ImportError, TypeError, ValueError) as error:
-            raise PlaitError(f"{key}.{name} could not be built: {error}") from None
 
 
 def default_precision(device: torch.device) -> str:
@@ -94,3 +70,14 @@ def build_trainer(
         inference_mode=False,
         **options,
     )
+
+
+@contextmanager
+def lightning_errors() -> Iterator[None]:
+    """Lightning's own refusals and alarms, as short messages."""
+    try:
+        yield
+    except MisconfigurationException as error:
+        raise PlaitError(f"Lightning refuses these settings: {error}") from None
+    except TrainingSpikeException as error:
+        raise RunFailed(f"SpikeDetection stopped the run: {error}") from None
