@@ -59,9 +59,12 @@ def test_a_skipped_blank_input_is_mentioned(trained, cli):
 
 
 def test_runs_that_score_other_things_do_not_compare(trained):
-    runs = [trained("bert", "mlm", *more) for more in ([], ["task.whole_word=true"], ["seed=1"])]
+    runs = [
+        trained("bert", "mlm", *more)
+        for more in ([], ["task.whole_word=true"], ["seed=1"], ["task.pack=true"])
+    ]
     marks = [json.loads(Path(run.run_dir, "history.json").read_text())["yardstick"] for run in runs]
-    assert marks[0] == marks[2] != marks[1]
+    assert marks[0] == marks[2] not in (marks[1], marks[3])
 
 
 def test_a_name_that_cannot_be_fetched_is_refused_by_a_fresh_process():

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -12,8 +13,9 @@ import pytest
 import plait
 from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, wait_until, write
 from meddlers import meddle
-from plait.config.compose import Request
+from plait.config.compose import Request, compose
 from plait.sweeping import report as reporting
+from plait.sweeping.jobs import share_of_machine
 from plait.sweeping.space import read_space
 from plait.sweeping.study import Study
 
@@ -152,6 +154,9 @@ def test_a_grid_of_seeds_through_submitit(corpora):
         (["sweep=tpe", "batch_size=interval(8,32)"], ["int(interval"]),
         (["sweep=tpe", "tokenizer=bpe,word"], ["not comparable"]),
         (["sweep=tpe", "task.next_sentence=false,true"], ["not comparable"]),
+        (["sweep=tpe", "task.pack=false,true"], ["not comparable"]),
+        (["sweep=tpe", "data.max_length=16,32"], ["not comparable"]),
+        (["sweep=tpe", "task=classification", "task.positive_label=a,b"], ["not comparable"]),
         (["sweep=tpe", "data.holdout=interval(0.1,0.3)"], ["not comparable"]),
         (["sweep=tpe", "trainer.limit_val_batches=1,2"], ["not comparable"]),
         (["seed=0"], ["nothing to sweep"]),
@@ -243,3 +248,47 @@ def test_a_study_of_format_version_1_opens():
         float(row["value"]) for row in results()
     ]
     assert study.next_trial().number == 2
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_study_goes_on_after_its_journal_was_cut(retries, tmp_path):
+    request = Request(["optim.lr=1,2,3"])
+    study, journal = Study(read_space(request), tmp_path), tmp_path / "study.journal"
+    play(study, [5]), play(study, [4])
+    lines = journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join(lines)[:-9] + lines[0] * retries)
+    study = Study(read_space(request), tmp_path)
+    assert [play(study, [loss]).number for loss in (4, 3)] == [1, 2]
+    found = reporting.results_of(Study(read_space(request), tmp_path))
+    assert [each.value for each in found] == [5, 4, 3]
+
+    journal.write_bytes(journal.read_bytes().replace(lines[3], lines[3][:9]))
+    with pytest.raises(plait.PlaitError, match="line 4 is damaged"):
+        Study(read_space(request), tmp_path)
+
+
+def test_trials_of_format_version_1_are_ranked_with_new_ones():
+    shutil.copytree(ROOT / "tests/fixtures/version_1", "saved")
+    os.chdir("saved")
+    Path("study").mkdir()
+    study = Study(read_space(Request(["optim.lr=1,2"])), Path("study"))
+    for number in range(2):
+        study.next_trial()
+        shutil.copytree("stopped_run", study.run_folder(number).path)
+    plait.train(["resume=study/trial-001"])
+    study = Study(read_space(Request(["optim.lr=1,2"])), Path("study"))
+    assert study.history(0)["yardstick"] == study.history(1)["yardstick"]
+
+
+@pytest.mark.parametrize(
+    ("devices", "used"), [("[4,5]", ["45", "45"]), (2, ["01", "23"]), ("auto", ["012", "345"])]
+)
+def test_parallel_trials_use_the_gpus_that_were_named(devices, used, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 6)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    config = compose(Request([f"trainer.devices={devices}", "sweep.parallel=2"]))
+    for slot, expected in enumerate(used):
+        visible = share_of_machine(config, slot).get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5")
+        numbers = [4, 5] if devices == "[4,5]" else range(len(expected))
+        assert "".join(visible.split(",")[n] for n in numbers) == expected

@@ -1,6 +1,5 @@
 """The loop that starts trials, watches them, and records how they end."""
 
-import shlex
 import signal
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from optuna.trial import Trial
 
 from plait.config.compose import Request
 from plait.config.overrides import split
-from plait.console import progress_bar, say
+from plait.console import command, progress_bar, say, stderr
 from plait.errors import RunFailed, require
 from plait.processes.children import on_stop_signals
 from plait.sweeping.jobs import Cluster, ClusterJob, LocalJob, share_of_machine
@@ -43,15 +42,11 @@ def sweep(request: Request) -> None:
         with on_stop_signals(driver.interrupt):
             driver.run()
         if driver.signal:
-            again = [
-                "plait",
-                "train",
-                "-m",
-                *request.without("run_dir").plus(f"run_dir={folder}").arguments(),
-            ]
+            again = request.without("run_dir").plus(f"run_dir={folder}").arguments()
             name = signal.Signals(driver.signal).name
             raise RunFailed(
-                f"Stopped by {name}. To continue:\n  {shlex.join(again)}", 128 + driver.signal
+                f"Stopped by {name}. To continue:\n  {command('train', '-m', *again)}",
+                128 + driver.signal,
             )
         report(study)
 
@@ -71,6 +66,8 @@ class Driver:
         with progress_bar() as bar:
             job = bar.add_task("Trials", total=study.size, detail="")
             while self._fill_slots():
+                if stderr.is_closed:
+                    self.signal = self.signal or signal.SIGPIPE
                 if self.cluster and not self.signal:
                     self.cluster.tend()
                 for slot in list(self.running):

@@ -15,9 +15,10 @@ from hydra.types import HydraContext, RunMode
 from plait.config.compose import Request, hydra_for
 from plait.config.overrides import quote
 from plait.config.schema import Config
+from plait.console import printable
 from plait.files import write_text
 from plait.processes.children import Child, cores
-from plait.processes.world import accelerator_of, device_numbers
+from plait.processes.world import accelerator_of
 
 LEASE_SECONDS = 20  # how long a launched trial goes on without a sign of life from the driver
 
@@ -38,30 +39,26 @@ class LocalJob:
             return None
         message = str(self.child.failure()) if self.child.process.returncode else ""
         with self.log.open("a", encoding="utf-8") as output:
-            print(message, file=output)
+            print(printable(message), file=output)
         self.child.close()
         return message.strip().splitlines()[-1] if message.startswith("Traceback") else message
 
 
 def share_of_machine(config: Config, slot: int) -> dict[str, str]:
     """The environment of one of `sweep.parallel` trials. GPUs are shared only if too few."""
-    if config.sweep.parallel == 1:
-        return {}
-    environment = {"OMP_NUM_THREADS": str(max(1, cores() // config.sweep.parallel))}
-    if accelerator_of(config.trainer) == "cuda":
+    environment = {"SLURM_STEP_NUM_TASKS": "1"}  # wherever the driver runs, a trial starts alone
+    devices, parallel = config.trainer.devices, config.sweep.parallel
+    if parallel == 1:
+        return environment
+    environment["OMP_NUM_THREADS"] = str(max(1, cores() // parallel))
+    # A list names the very GPUs that each trial is to use. The others may be someone else's.
+    if accelerator_of(config.trainer) == "cuda" and not isinstance(devices, list):
         count = torch.cuda.device_count()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(
-            ","
-        )
-        fixed = config.trainer.devices not in ("auto", -1)
-        each = (
-            max(device_numbers(config.trainer)) + 1
-            if fixed
-            else max(1, count // config.sweep.parallel)
-        )
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(
-            visible[(slot * each + n) % count] for n in range(each)
-        )
+        named = os.environ.get("CUDA_VISIBLE_DEVICES")
+        visible = named.split(",") if named else list(map(str, range(count)))
+        each = max(1, count // parallel) if devices in ("auto", -1) else devices
+        own = (visible[(slot * each + n) % count] for n in range(each))
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
     return environment
 
 

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import shlex
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
 from plait.config.compose import to_yaml
 from plait.config.schema import SweepConfig
-from plait.console import printable, stdout
+from plait.console import command, printable, stdout
 from plait.errors import RunFailed
 from plait.files import write_text
 from plait.reading.table import is_number
@@ -238,4 +237,4 @@ def _write_best(study: Study, setting: Setting, name: str) -> str:
     config.run_dir, config.sweep = None, SweepConfig()
     config.score_test = study.space.config.score_test
     write_text(study.folder / f"{name}.yaml", to_yaml(config))
-    return shlex.join(["plait", "train", "--config-dir", str(study.folder), "--config-name", name])
+    return command("train", "--config-dir", study.folder, "--config-name", name)

@@ -1,6 +1,7 @@
 """The sweep's record of trials, in Optuna's journal storage."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,15 @@ from optuna.trial import Trial, TrialState
 
 from plait.config.structure import flatten
 from plait.errors import listing, require
-from plait.files import read_json
+from plait.files import read_json, replacing, write_json
 from plait.model.model import FORMAT_VERSION, require_readable
 from plait.registry import tasks
 from plait.sweeping.space import Space
+from plait.tokenization.loading import read_backend
+from plait.tokenization.tokenizer import vocabulary_fingerprint
 from plait.training.folder import RunFolder
+from plait.training.resuming import saved_config
+from plait.training.yardstick import YARDSTICK_VERSION, yardstick
 
 JOURNAL = "study.journal"
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
@@ -32,12 +37,38 @@ class _Unlocked:
         pass
 
 
+def _mend_journal(path: Path) -> None:
+    """Drop a line that a crash cut short. Optuna would join the next one to it, and then fail."""
+    if not path.exists():
+        return
+    lines = path.read_bytes().splitlines(keepends=True)
+    cut = next((number for number, line in enumerate(lines) if not _is_whole(line)), None)
+    if cut is None:
+        return
+    # Each attempt to open the study has added a line that creates it, and that means nothing.
+    require(
+        all(line.startswith(b'{"op_code":0,') for line in lines[cut + 1 :]),
+        f"{path}, line {cut + 1} is damaged, and trials follow it. Restore the file from a copy.",
+    )
+    with replacing(path) as file:
+        file.writelines(lines[:cut])
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return line.endswith(b"\n")
+
+
 class Study:
     def __init__(self, space: Space, folder: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space, self.folder, self.options = space, folder, space.config.sweep
         task = tasks[space.config.task["name"]]
         minimise = (space.config.monitor or task.objective).endswith(task.minimised)
+        _mend_journal(folder / JOURNAL)
         self.optuna = optuna.create_study(
             study_name="plait",
             storage=JournalStorage(JournalFileBackend(str(folder / JOURNAL), _Unlocked())),  # type: ignore[arg-type]
@@ -46,6 +77,8 @@ class Study:
             load_if_exists=True,
         )
         self._require_same_sweep()
+        for trial in self.optuna.get_trials(deepcopy=False):
+            self._renew_yardstick(trial.number)
         self.grid = space.grid() if self.options.name == "grid" else None
         self.size = (
             len(self.grid) if self.grid else max(self.options.trials, len(self.optuna.trials))
@@ -73,6 +106,17 @@ class Study:
             f"{listing(changed)}. Repeat its command, or name another run_dir.",
         )
         self.space.dimensions = {key: self.space.dimensions[key] for key in saved["space"]}
+
+    def _renew_yardstick(self, number: int) -> None:
+        """So that trials from before an upgrade are ranked with those after it."""
+        folder, history = self.run_folder(number), self.history(number)
+        if not history or history.get("yardstick_version") == YARDSTICK_VERSION:
+            return
+        tokenizer = folder.model / "tokenizer.json"
+        if folder.config.exists() and tokenizer.exists():
+            fingerprint = vocabulary_fingerprint(read_backend(tokenizer))
+            history["yardstick"] = yardstick(saved_config(folder), fingerprint)
+            write_json(folder.history, history | {"yardstick_version": YARDSTICK_VERSION})
 
     def run_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder / f"trial-{number:03}")

@@ -28,6 +28,12 @@ class SpecialTokens:
     mask: str = "[MASK]"
 
 
+def vocabulary_fingerprint(backend: Any) -> str:
+    """A hash of the vocabulary. It is stored in saved weights, so it must never change."""
+    pieces = sorted(backend.get_vocab().items())
+    return hashlib.sha256(json.dumps(pieces).encode()).hexdigest()
+
+
 class Tokenizer:
     """Treats all text as ordinary: a literal `[SEP]` in a corpus is not the special token."""
 
@@ -63,9 +69,7 @@ class Tokenizer:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the vocabulary. It is stored in saved weights, so it must never change."""
-        pieces = sorted(self.backend.get_vocab().items())
-        return hashlib.sha256(json.dumps(pieces).encode()).hexdigest()
+        return vocabulary_fingerprint(self.backend)
 
     @functools.cached_property
     def _prompt_backend(self) -> Any:
