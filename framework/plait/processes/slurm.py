@@ -22,7 +22,7 @@ def is_one_of_several_tasks() -> bool:
 
 
 def _tasks() -> int:
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", 1))
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1"))
 
 
 def as_torchrun_variables() -> dict[str, str]:
@@ -34,7 +34,7 @@ def as_torchrun_variables() -> dict[str, str]:
         "," not in layout,
         f"srun started {layout} tasks on its nodes. Give each the same, with --ntasks-per-node.",
     )
-    nodes = int(environ.get("SLURM_STEP_NUM_NODES") or environ.get("SLURM_NNODES", 1))
+    nodes = int(environ.get("SLURM_STEP_NUM_NODES") or environ.get("SLURM_NNODES", "1"))
     hosts = environ.get("SLURM_STEP_NODELIST") or environ.get("SLURM_NODELIST", "127.0.0.1")
     # Jobs that share a node have near numbers, and so have the steps of one job.
     job, step = (int(environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))

@@ -15,6 +15,7 @@ from torch import Tensor
 from plait.config.schema import TrainerConfig
 from plait.errors import PlaitError, require
 from plait.processes import slurm
+from plait.processes.network import join_group
 
 Value = TypeVar("Value")
 
@@ -128,6 +129,6 @@ def _join(config: TrainerConfig) -> World:
         device = torch.device("cuda", numbers[local_rank])
         torch.cuda.set_device(device)
     if not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo")
+        join_group("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo", size > local_size)
         atexit.register(_leave)
     return World(device, rank, size, local_size)
