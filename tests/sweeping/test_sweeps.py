@@ -159,6 +159,7 @@ def test_a_grid_of_seeds_through_submitit(corpora):
         (["sweep=tpe", "task=classification", "task.positive_label=a,b"], ["not comparable"]),
         (["sweep=tpe", "data.holdout=interval(0.1,0.3)"], ["not comparable"]),
         (["sweep=tpe", "trainer.limit_val_batches=1,2"], ["not comparable"]),
+        (["seed=0,1", f"data.train={__file__}", f"data.test={__file__}"], ["holds out"]),
         (["seed=0"], ["nothing to sweep"]),
     ],
 )

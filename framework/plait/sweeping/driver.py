@@ -13,8 +13,8 @@ from plait.errors import RunFailed, require
 from plait.processes.children import on_stop_signals
 from plait.sweeping.jobs import Cluster, ClusterJob, LocalJob, share_of_machine
 from plait.sweeping.report import describe, report, results_of, write_results
-from plait.sweeping.space import read_space
-from plait.sweeping.study import JOURNAL, Study
+from plait.sweeping.space import JOURNAL, read_space
+from plait.sweeping.study import Study
 from plait.training.folder import RunFolder, holding, new_folder_for
 
 

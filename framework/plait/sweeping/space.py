@@ -5,6 +5,7 @@ import math
 import random
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
@@ -19,12 +20,17 @@ from plait.config import overrides as typed
 from plait.config.compose import GROUPS, Request, compose, hydra_for
 from plait.config.schema import Config
 from plait.config.structure import flatten
+from plait.data.corpus import find_shards
+from plait.data.overlap import require_apart
 from plait.errors import PlaitError, require
+from plait.reading.table import Reading
+from plait.registry import tasks
 from plait.training.resuming import located
 from plait.training.start import check
 from plait.training.yardstick import changes_scale
 
 GRID_LIMIT = 10_000
+JOURNAL = "study.journal"
 
 
 @dataclass
@@ -83,14 +89,23 @@ def read_space(request: Request) -> Space:
             size <= GRID_LIMIT,
             f"A grid of {size:,} trials is over the limit of {GRID_LIMIT:,}. Use sweep=tpe.",
         )
-    else:
-        for key in dimensions:
-            require(
-                not changes_scale(key, space.config),
-                f"Scores under different values of {key} are not comparable, so a search cannot "
-                "choose between them. Use a grid, which ranks each apart.",
-            )
+    run_dir = space.config.run_dir
+    if not (run_dir and Path(run_dir, JOURNAL).expanduser().exists()):  # a saved study must open
+        _require_true_scores(space)
     return space
+
+
+def _require_true_scores(space: Space) -> None:
+    config, data = space.config, space.config.data
+    if data.hub is None:
+        require_apart(find_shards(data), Reading(data, tasks[config.task["name"]].target))
+    require("data.revision" not in space.dimensions, "Run a sweep for each data.revision.")
+    for key in space.dimensions:
+        require(
+            config.sweep.name == "grid" or not changes_scale(key, config),
+            f"Scores under different values of {key} are not comparable, so a search cannot "
+            "choose between them. Use a grid, which ranks each apart.",
+        )
 
 
 def _dimension(request: Request, key: str, value: str, searching: bool) -> BaseDistribution | None:

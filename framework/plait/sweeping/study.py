@@ -15,14 +15,13 @@ from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
 from plait.model.model import FORMAT_VERSION, require_readable
 from plait.registry import tasks
-from plait.sweeping.space import Space
+from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
 from plait.tokenization.tokenizer import vocabulary_fingerprint
 from plait.training.folder import RunFolder
-from plait.training.resuming import saved_config
+from plait.training.resuming import located, saved_config
 from plait.training.yardstick import YARDSTICK_VERSION, yardstick
 
-JOURNAL = "study.journal"
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
 FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")
 
@@ -115,7 +114,7 @@ class Study:
         tokenizer = folder.model / "tokenizer.json"
         if folder.config.exists() and tokenizer.exists():
             fingerprint = vocabulary_fingerprint(read_backend(tokenizer))
-            history["yardstick"] = yardstick(saved_config(folder), fingerprint)
+            history["yardstick"] = yardstick(located(saved_config(folder)), fingerprint)
             write_json(folder.history, history | {"yardstick_version": YARDSTICK_VERSION})
 
     def run_folder(self, number: int) -> RunFolder:

@@ -13,13 +13,11 @@ from plait.console import start_transcript
 from plait.contract.encoder import EncoderSpec
 from plait.contract.rows import Target
 from plait.data.corpus import find_shards, uses_sample
-from plait.data.overlap import require_apart
 from plait.errors import require
 from plait.files import read_json
 from plait.model.model import choose_direction
 from plait.processes.children import run_ranks
 from plait.processes.world import device_numbers, joining, started_by_launcher
-from plait.reading.table import Reading
 from plait.registry import PRETRAINED, encoders, tasks
 from plait.training.defaults import MAX_LENGTH
 from plait.training.folder import RunFolder, new_folder_for
@@ -90,10 +88,7 @@ def check(config: Config) -> None:
         "use. Name your own data with data.train=FILE.",
     )
     if data.hub is None:
-        shards = find_shards(data)
-        require("train" in shards, "Name the training data too, with data.train=FILE.")
-        if not config.resume:
-            require_apart(shards, Reading(data, task.target))
+        require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
     require(
         not data.streaming or (trainer.max_steps and not trainer.max_epochs),
         "A stream's length is not known, so data.streaming needs trainer.max_steps and no "
