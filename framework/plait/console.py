@@ -47,6 +47,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    """`text` with its line breaks spelled out too, so that it cannot pass for a line of ours."""
+    return printable(text).replace("\n", r"\n")
+
+
 def command(*arguments: str | Path) -> str:
     """A `plait` command to suggest, as a shell must be given it. No path passes for an option."""
     words = [

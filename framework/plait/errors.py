@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+LOG_IN = (
+    "If it is gated or private, get access on its page, and log in: `hf auth login`, or HF_TOKEN."
+)
+
 
 class PlaitError(Exception):
     """A mistake that the user can mend. The message gives the value, the rule and the fix."""

@@ -169,7 +169,7 @@ class Bert(Transformer):
                     weight.mul_(0.3)[: 2 * waves, : 2 * waves] += gain * reading
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
-        ids, segments = tokens.ids.take(tokens.real), tokens.segments.take(tokens.real)
+        ids, segments = (each.flatten()[tokens.real] for each in (tokens.ids, tokens.segments))
         summed = self.embedding(ids) + self.segment_embedding(segments)
         summed = summed + self.position_embedding(columns)
         return dropout(self.embedding_norm(summed), self.config.dropout, self.training)

@@ -200,7 +200,7 @@ class ModernBert(Transformer):
         self.final_norm = _norm(config)
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
-        normed = self.embedding_norm(self.embedding(tokens.ids.take(tokens.real)))
+        normed = self.embedding_norm(self.embedding(tokens.ids.flatten()[tokens.real]))
         return dropout(normed, self.config.dropout, self.training)
 
     def finish(self, hidden: Tensor) -> Tensor:

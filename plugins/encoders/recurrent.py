@@ -38,7 +38,7 @@ def unroll(
         if not ragged:
             return outputs, outputs[:, -1]
         # torch's own final state has run on through the padding.
-        ends = torch.tensor(lengths).to(inputs.device, non_blocking=True) - 1
+        ends = torch.tensor(lengths).to(inputs.device, non_blocking=inputs.is_cuda) - 1
         return outputs, outputs.take_along_dim(ends[:, None, None], 1)[:, 0]
     if not ragged:
         outputs, final = cell(inputs, _halves(state))
@@ -46,7 +46,9 @@ def unroll(
     # The memory is not among the outputs, so the kernel itself has to stop at each end. It wants
     # the longest row first, and if torch did that sorting a GPU would have to wait.
     ranked, order = torch.tensor(lengths).sort(descending=True, stable=True)
-    order, back = (each.to(inputs.device, non_blocking=True) for each in (order, order.argsort()))
+    order, back = (
+        each.to(inputs.device, non_blocking=inputs.is_cuda) for each in (order, order.argsort())
+    )
     start = _halves(None if state is None else state[order])
     packed, final = cell(pack_padded_sequence(inputs[order], ranked, True), start)
     outputs, _ = pad_packed_sequence(packed, True, total_length=inputs.shape[1])

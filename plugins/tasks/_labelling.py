@@ -1,6 +1,7 @@
 """The head and the metrics that the supervised tasks share."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,7 +24,13 @@ class LinearHead(nn.Module):
         self.register_buffer("prior", torch.zeros(outputs))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.output(dropout(self.transform(hidden), self.rate, self.training))
+        hidden = dropout(self.transform(hidden), self.rate, self.training)
+        # Half precision would round an answer to three digits, and tie close ones.
+        exact = (
+            nullcontext() if self.training else torch.autocast(hidden.device.type, enabled=False)
+        )
+        with exact:
+            logits: Tensor = self.output(hidden.to(self.output.weight.dtype))
         return logits
 
     def count(self, labels: Sequence[int]) -> None:

@@ -38,6 +38,7 @@ class Classification(Task):
 
     target = Target.LABEL
     objective = "accuracy"
+    decoding_options = ()
     scoring_options = ("positive_label",)
 
     @dataclass

@@ -20,6 +20,7 @@ from plait import (
     TaskOutput,
     Tokens,
     VocabularyHead,
+    require,
     tasks,
 )
 
@@ -87,6 +88,7 @@ class LanguageModel(Task):
     def predict(
         self, encoder: Encoder, head: VocabularyHead, rows: Sequence[Row], decoding: Decoding
     ) -> list[dict[str, Any]]:
+        require(all(row.text_pair is None for row in rows), "A prompt is one text, not a pair.")
         tokenizer = self.tokenizer
         prompts = tokenizer.encode([row.text for row in rows])
         texts = [[tokenizer.start_id, *ids] for ids in prompts]
@@ -100,7 +102,7 @@ class LanguageModel(Task):
             reach = 1 if state is not None else 0 if encoder.recurrent else self.spec.max_length
             tokens = self.pad([{"ids": texts[row][-reach:]} for row in going], encoder)
             hidden, state = _outputs(encoder, tokens, tokens.ends, state)
-            logits = head(encoder, hidden)[:, : len(banned)].double().cpu().numpy()
+            logits = head(encoder, hidden)[:, : len(banned)].cpu().double().numpy()
             logits[:, banned] = -np.inf
             chosen = [
                 _choose(each, decoding, generators[row])

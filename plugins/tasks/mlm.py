@@ -48,6 +48,7 @@ class MaskedLanguageModel(Task):
     """Hide some tokens and predict them. Only the hidden positions are scored."""
 
     directions = (Direction.BIDIRECTIONAL,)
+    decoding_options = ("top_k",)
     scores_tokens = True
     scoring_options = (
         *("evaluation_mask_probability", "mask_share", "random_share"),
@@ -211,7 +212,7 @@ class MaskedLanguageModel(Task):
         tokens = self.pad(examples)
         positions = tokens.positions(each["columns"] for each in examples).to(head.bias.device)
         hidden = encoder.pick(tokens.to(head.bias.device), positions)
-        scores = head(encoder, hidden).softmax(1)[:, self.ordinary]
+        scores = head(encoder, hidden).softmax(1, head.bias.dtype)[:, self.ordinary]
         best = scores.topk(min(decoding.top_k or 5, len(self.ordinary)))
         for owner, values, places in zip(
             owners, best.values.tolist(), best.indices.tolist(), strict=True

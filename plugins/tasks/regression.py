@@ -32,6 +32,7 @@ class Regression(Task):
 
     target = Target.NUMBER
     objective = "pearson"
+    decoding_options = ()
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         for row, example in zip(rows, self.inputs(rows), strict=True):

@@ -57,6 +57,7 @@ class TokenClassification(Task):
 
     target = Target.TAGS
     objective = "f1"
+    decoding_options = ()
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         super().__init__(config, spec)
@@ -163,6 +164,7 @@ class TokenClassification(Task):
     def predict(
         self, encoder: Encoder, head: LinearHead, rows: Sequence[Row], decoding: Decoding
     ) -> list[dict[str, Any]]:
+        require(all(row.text_pair is None for row in rows), "Tagging takes one text, not a pair.")
         spans = [_spans(row) for row in rows]
         sentences = [
             [row.text[start:end] for start, end in each]

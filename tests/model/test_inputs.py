@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import datasets
+import pandas
+import pyarrow
 import pytest
 import torch
 import transformers
@@ -116,3 +119,45 @@ def test_text_that_the_tokenizer_does_not_know_is_pointed_out(trained, cli):
 def test_a_mask_is_not_taken_for_unknown_text(trained, cli):
     output = cli("predict", trained("bert", "mlm").run_dir, "a [MASK]")
     assert (len(output.lines), output.err) == (1, "")
+
+
+@pytest.mark.parametrize(
+    "kind", [dict, pandas.DataFrame, pyarrow.table, datasets.Dataset.from_dict]
+)
+def test_a_tables_column_names_are_not_answered(kind, trained):
+    model = plait.load(trained("bert", "classification").run_dir)
+    table = kind({"text": ["cat", "soup", "old"], "label": ["animal", "food", "food"]})
+    for use in (model.predict, model.encode):
+        with pytest.raises(plait.PlaitError, match=r"one column|neither a string"):
+            use(table)
+    assert len(model.predict(pandas.Series(["cat", "soup", "old"]))) == 3
+    with pytest.raises(plait.PlaitError, match="no order"):
+        model.predict({"cat", "soup"})
+
+
+def test_a_setting_among_the_texts_works_or_is_refused(trained, cli):
+    run, text = trained("bert", "classification").run_dir, "the old cat " * 9
+    for use in ("predict", "encode"):
+        assert cli(use, run, text, "data.max_length=5").lines == cli(use, run, "the old cat").lines
+    for setting in ("data.max_lenght=9", "max_length=9", "batch_size=2", "top-k=3", "data.text=a"):
+        assert cli("predict", run, text, setting).refuses(setting, "put -- before it")
+    assert cli("predict", run, text, "data.max_length=999").refuses("512 positions")
+    literal = ["data.max_length=9", "-x", "--help"]
+    assert cli("predict", run, "x=1", "--", *literal).lines == plait.load(run).predict(
+        ["x=1", *literal]
+    )
+
+
+@pytest.mark.parametrize("task", ["classification", "regression", "token_classification", "mlm"])
+def test_an_option_that_the_task_does_not_read_is_refused(task, trained, cli):
+    run = trained("bert", task).run_dir
+    for option in ("temperature", "max-new-tokens", "seed"):
+        assert cli("predict", run, "a", "b", f"--{option}=1").refuses(option.replace("-", "_"))
+    with pytest.raises(plait.PlaitError, match="top_p means nothing"):
+        plait.load(run).predict("a", top_p=1)
+
+
+@pytest.mark.parametrize("task", ["lm", "token_classification"])
+def test_a_second_text_is_not_dropped(task, trained):
+    with pytest.raises(plait.PlaitError, match="not a pair"):
+        plait.load(trained("bert", task).run_dir).predict([("the", "cat")])

@@ -1,10 +1,14 @@
 """Published checkpoints, beside transformers. These download: `make test-download`."""
 
+from pathlib import Path
+
+import huggingface_hub
 import pytest
 import torch
 import transformers
 
 import plait
+from helpers import train
 
 pytestmark = pytest.mark.download
 
@@ -32,17 +36,38 @@ def test_masked_word_probabilities(name, text):
     )
 
 
-def test_a_bare_encoder_encodes_and_does_not_predict():
-    name, texts = (
+@pytest.mark.parametrize(
+    "name",
+    [
         "sentence-transformers/all-MiniLM-L6-v2",
-        ["Crème brûlée", "A longer, second text."],
-    )
-    inputs = transformers.AutoTokenizer.from_pretrained(name)(
-        texts, padding=True, return_tensors="pt"
-    )
-    theirs, model = transformers.AutoModel.from_pretrained(name)(**inputs), plait.load(name, "cpu")
-    torch.testing.assert_close(
-        model.encode(texts).pooled_output, theirs.pooler_output, atol=1e-4, rtol=0
-    )
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "intfloat/e5-small-v2",
+    ],
+)
+def test_an_embedding_model_gives_its_published_vectors_and_does_not_predict(name):
+    from sentence_transformers import SentenceTransformer  # slow to import
+
+    texts = ["Crème brûlée", "送餐很快", "It rained for days. " * 70 + "Then the sun came out."]
+    theirs = SentenceTransformer(name, device="cpu").encode(texts, convert_to_tensor=True)
+    model = plait.load(name, "cpu")
+    torch.testing.assert_close(model.encode(texts).pooled_output, theirs, atol=1e-4, rtol=0)
     with pytest.raises(plait.PlaitError, match="no head"):
         model.predict(texts)
+
+
+def test_a_cross_encoder_scores_a_pair(cli):
+    from sentence_transformers import CrossEncoder
+
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    pair = "how long do I boil pasta", "Boil the pasta for nine minutes."
+    (theirs,) = CrossEncoder(name, device="cpu").predict([pair])
+    assert cli("predict", name, *pair).lines == [{"value": pytest.approx(theirs, abs=1e-4)}]
+    assert theirs == pytest.approx(8.88, abs=0.005)
+
+
+def test_a_run_keeps_the_commit_that_it_started_from(corpora):
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    commit = Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name
+    run = train("encoder=pretrained", f"encoder.path={name}", *corpora["classification"])
+    assert f"revision: {commit}" in (run.run_dir / "config.yaml").read_text()
+    assert plait.load(name, revision=commit).predict("a [MASK]")

@@ -44,7 +44,11 @@ def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained,
         assert run.metrics["validation_last"]["loss"] == pytest.approx(
             on_cpu.metrics["validation_last"]["loss"], rel=0.02 if precision == "bf16" else 0.25
         )
-    assert plait.load(run.run_dir).predict([("a [MASK]", "cat")])
+    inputs = [("a [MASK]", "cat") if task == "regression" else "a [MASK]"]
+    half, full = (plait.load(run.run_dir, precision=each) for each in (None, "32"))
+    assert half.predict(inputs)
+    vectors = half.encode(inputs).pooled_output, full.encode(inputs).pooled_output
+    torch.testing.assert_close(*vectors, atol=0.05, rtol=0.05)
 
 
 @pytest.mark.parametrize("optim", ["adamw", "muon", "sgd"])

@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -253,3 +254,16 @@ def test_labels_that_look_like_markup_stay_text(cli):
     assert Path("[b]${z}/confusion.png").exists()
     assert cli("train", "resume=[b]${z}", "trainer.max_steps=2").status == 0
     assert sorted(plait.load("[b]${z}").model.blueprint.labels) == sorted(labels)
+
+
+@pytest.mark.parametrize("text", ["-x", "seed=", "it's $HOME "])
+def test_the_log_obeys_no_label_and_the_suggested_commands_run(text, cli):
+    labels = ["\x1b[2J", '"two\nlines"']
+    rows = "".join(f"{text}{n},{labels[n % 2]}\n" for n in range(20))
+    write("a.csv", "text,label\n" + rows)
+    settings = ["train", *SMALL, "task=classification", "data.train=a.csv", "run_dir=-my run"]
+    output = cli(*settings, "trainer.max_steps=1")
+    log = Path("-my run/train.log").read_text()
+    assert ("\x1b" in log, "\\x1b[2J" in log, "two\\nlines" in log) == (False, True, True)
+    assert len(cli(*shlex.split(output.out.partition("Try next:   plait")[2])).lines) == 1
+    assert cli(*settings).refuses("'resume=-my run'")

@@ -4,8 +4,9 @@ import argparse
 import dataclasses
 from typing import Any
 
+from plait.cli.inputs import reading_for
 from plait.cli.train import add_config_arguments, request_of
-from plait.cli.use import add_model_argument, print_json, reading_for
+from plait.cli.use import add_model_argument, print_json
 from plait.config.compose import compose
 from plait.config.overrides import split as split_override
 from plait.config.schema import Config
@@ -15,6 +16,7 @@ from plait.data.corpus import find_shards, load_corpus, require_compatible
 from plait.data.split import load_split
 from plait.data.summary import summarise
 from plait.errors import require
+from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor, load
 from plait.processes.children import run_ranks
 from plait.processes.world import World, device_numbers, joining, started_by_launcher
@@ -30,6 +32,7 @@ EVALUATION_KEYS = (
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
+    "trainer.precision",
 )
 
 
@@ -76,7 +79,10 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         dataclasses.replace(config.data, test=given, validation=None), only="test"
     )["test"]
     with joining(config.trainer) as world:
-        metrics = _scores(load(options.model, "cpu"), shards, config, world)
+        predictor = load(
+            options.model, "cpu", max_length=config.data.max_length, revision=options.revision
+        )
+        metrics = _scores(predictor, shards, config, world)
     if world.rank == 0:
         print_json(metrics)
 
@@ -89,12 +95,12 @@ def _scores(
 
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint
-    if config.data.max_length:
-        model.set_max_length(config.data.max_length)
     reading = reading_for(predictor, config.data, needs_label=True)
     split = load_split(shards, reading)
-    pairs = predictor.pairs if blueprint.columns else "text_pair" in split.columns
+    pairs = "text_pair" in split.columns if predictor.pairs is None else predictor.pairs
     require_compatible(split, blueprint.labels, pairs, reading)
     examples = prepare_examples(split, model.task)
     say(f"{split.name}: {examples.describe()}")
-    return score(model, examples, world, config)
+    precision = choose_precision(config.trainer.precision, world.device, training=False)
+    with inference(precision, world.device):
+        return score(model, examples, world, config)

@@ -1,17 +1,14 @@
 """`plait predict`, `plait encode` and `plait export`."""
 
 import argparse
+import dataclasses
 import json
-import os.path
 import re
-import shlex
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from plait.config.compose import Request, compose
-from plait.config.schema import DataConfig
+from plait.cli.inputs import divide_arguments, rows_from_file, rows_from_texts
 from plait.console import say
 from plait.contract.rows import Row
 from plait.contract.task import Decoding
@@ -19,13 +16,6 @@ from plait.errors import require
 from plait.model.folder import open_model
 from plait.model.huggingface import export_model
 from plait.model.predictor import Predictor, load
-from plait.reading.decoding import STANDARD_INPUT, kind_of
-from plait.reading.entries import joined
-from plait.reading.formats import READERS
-from plait.reading.shards import file_shards, read_file
-from plait.reading.table import Reading
-
-_SETTING = re.compile(r"data\.(text|text_pair|label|header|delimiter|sheet|encoding)=")
 
 
 def print_json(value: Any) -> None:
@@ -38,95 +28,73 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", help="a run folder, a model folder, or a Hugging Face name or folder"
     )
+    parser.add_argument("--revision", help="of a Hugging Face name: a branch, tag or commit")
 
 
-def reading_for(predictor: Predictor, data: DataConfig, needs_label: bool) -> Reading:
-    """Read as training did: by the same columns, where the file has them."""
-    columns = predictor.model.blueprint.columns
-    remembered = {role: name for role, name in columns.items() if needs_label or role != "label"}
-    return Reading(data, predictor.target, needs_label, remembered)
-
-
-def _add_input_arguments(parser: argparse.ArgumentParser) -> None:
+def _parse_with_inputs(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     add_model_argument(parser)
     parser.add_argument(
         "texts",
         nargs="*",
         metavar="TEXT",
-        help="inputs, two at a time for a model of pairs; with none, lines of standard input",
+        help="inputs, two at a time for a model of pairs; with none, lines of standard input. "
+        "data.max_length=N is a setting, and anything after -- is a text.",
     )
     parser.add_argument(
         "--input", metavar="FILE", help="a file as for training; data.text= and the like apply"
     )
+    parser.add_argument(
+        "--pairs",
+        action=argparse.BooleanOptionalAction,
+        help="whether an input is two texts, if the model does not say",
+    )
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--device", choices=("cpu", "cuda", "mps"))
+    parser.add_argument("--precision", choices=("32", "bf16", "16"), help="half on a CUDA GPU")
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = parser.parse_intermixed_args(arguments[:end])
+    options.texts, options.data = divide_arguments(options.texts, arguments[end + 1 :])
+    require(not (options.texts and options.input), "Give texts or --input, not both.")
+    return options
+
+
+def _load(options: argparse.Namespace, pooler: str | None = None) -> Predictor:
+    return load(
+        options.model,
+        options.device,
+        options.batch_size,
+        pooler,
+        pairs=options.pairs,
+        max_length=options.data.max_length,
+        precision=options.precision,
+        revision=options.revision,
+    )
 
 
 def _inputs(options: argparse.Namespace, predictor: Predictor) -> Iterable[Row]:
-    settings = [text for text in options.texts if _SETTING.match(text)]
-    texts = [text for text in options.texts if text not in settings]
-    require(not (texts and options.input), "Give texts or --input, not both.")
-    for text in texts:
-        require(
-            not re.search("[\ud800-\udfff]", text),
-            f"{text!r} is not valid text in this terminal's encoding.",
-        )
-        require(
-            kind_of(Path(text)) not in READERS or not os.path.isfile(text),  # noqa: PTH113
-            f"{text} is a file. Write --input {shlex.quote(text)} to read it.",
-        )
-    if texts and predictor.pairs:
-        parts = [part for text in texts for part in text.split("\t")]
-        require(
-            len(parts) % 2 == 0,
-            f"{options.model} was trained on pairs of texts. Give two for each input.",
-        )
-        return list(map(Row, parts[::2], parts[1::2]))
-    if texts:
-        return list(map(Row, texts))
-    reading = reading_for(predictor, compose(Request(settings)).data, needs_label=False)
-    if options.input in (None, "-"):
-        if sys.stdin.isatty():
-            predictor.read_ahead = 1
-            say("Type a text on each line. Ctrl-D ends.")
-        entries = read_file(STANDARD_INPUT, reading)
-    else:
-        entries = (
-            each for shard in file_shards("--input", options.input) for each in shard.read(reading)
-        )
-
-    def rows() -> Iterator[Row]:
-        for row, where, *_ in joined(entries):
-            if predictor.pairs and row.text_pair is None:
-                require(
-                    row.text.count("\t") == 1,
-                    f"{where}: this model takes a pair of texts. Put a tab between them, or set "
-                    "data.text_pair.",
-                )
-                row = Row(*row.text.split("\t"))  # type: ignore[arg-type]
-            yield row
-
-    return rows()
+    if options.texts:
+        return rows_from_texts(options.texts, predictor)
+    return rows_from_file(options.input, options.data, predictor)
 
 
 def predict(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    _add_input_arguments(parser)
-    parser.add_argument("--max-new-tokens", type=int, default=Decoding.max_new_tokens, help="LM")
+    parser.add_argument("--max-new-tokens", type=int, help="LM")
     parser.add_argument("--temperature", type=float, help="LM: 0 is greedy, the default")
     parser.add_argument("--top-k", type=int, help="LM: sample among these; MLM: candidates to list")
-    parser.add_argument("--seed", type=int, default=Decoding.seed, help="LM")
-    options = parser.parse_intermixed_args(arguments)
-    decoding = Decoding(options.max_new_tokens, options.temperature, options.top_k, options.seed)
-    predictor = load(options.model, options.device, options.batch_size)
+    parser.add_argument("--seed", type=int, help="LM")
+    options = _parse_with_inputs(parser, arguments)
+    predictor = _load(options)
+    named = {field.name: getattr(options, field.name) for field in dataclasses.fields(Decoding)}
+    decoding = predictor.decoding({key: each for key, each in named.items() if each is not None})
     for prediction in predictor.predict_rows(_inputs(options, predictor), decoding):
         print_json(prediction)
 
 
 def encode(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    _add_input_arguments(parser)
     parser.add_argument("--pooler", help="pool another way than the model does, such as mean")
-    options = parser.parse_intermixed_args(arguments)
-    predictor = load(options.model, options.device, options.batch_size, options.pooler)
+    options = _parse_with_inputs(parser, arguments)
+    predictor = _load(options, options.pooler)
+    predictor.pairs = bool(predictor.pairs)  # any encoder can take one text
     for encoding in predictor.encode_rows(_inputs(options, predictor)):
         print_json({"pooled_output": encoding.pooled_output.tolist()})
 
@@ -135,5 +103,5 @@ def export(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_model_argument(parser)
     parser.add_argument("out_dir", type=Path, help="a new or empty folder")
     options = parser.parse_args(arguments)
-    export_model(open_model(options.model), options.out_dir.expanduser())
+    export_model(open_model(options.model, options.revision), options.out_dir.expanduser())
     say(f"Exported to {options.out_dir}")

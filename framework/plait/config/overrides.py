@@ -8,14 +8,17 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from plait.config.structure import escape
+from plait.config.schema import Config
+from plait.config.structure import escape, keys_of
+from plait.contract.task import Decoding
 from plait.errors import require
 
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
     r"data\.(train|validation|test|hub|subset|text|text_pair|label|delimiter|sheet)"
-    r"|run_dir|resume|trainer\.max_time|.*[._](path|label)"
+    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision)"
 )
+_OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input", *vars(Decoding())}
 LIST_KEYS = ("data.train", "data.validation", "data.test")
 
 
@@ -23,6 +26,15 @@ def split(override: str) -> tuple[str, str]:
     """The key, without Hydra's prefixes, and the value."""
     key, _, value = override.partition("=")
     return key.lstrip("+~"), value
+
+
+def looks_like_setting(argument: str) -> bool:
+    """Whether a user may have meant this as a setting, where a text could stand too."""
+    found = re.match(r"\+*([a-z][a-z0-9_.-]*)=", argument)
+    if found is None:
+        return False
+    names = {name for key in keys_of(Config) for name in key.split(".")} | _OPTIONS
+    return any(name in names for name in found[1].replace("-", "_").split("."))
 
 
 def quote(text: str) -> str:

@@ -30,6 +30,7 @@ class DataConfig:
     test: Any = None
     hub: str | None = None
     subset: str | None = None
+    revision: str | None = None
     streaming: bool = False
     text: str | None = None
     text_pair: str | None = None
@@ -52,6 +53,7 @@ class DataConfig:
             f"data.max_length={self.max_length} leaves no room for text. Use 5 or more.",
         )
         require(self.hub or not self.subset, "data.subset needs data.hub.")
+        require(self.hub or not self.revision, "data.revision needs data.hub.")
         if self.delimiter in ("tab", r"\t"):
             self.delimiter = "\t"
         require(
@@ -72,10 +74,12 @@ class TokenizerConfig:
     vocab_size: int | None = None
     lowercase: bool | None = None
     path: str | None = None
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("tokenizer", self.name, TOKENIZERS)
         require_positive("tokenizer.", self, "vocab_size")
+        require(self.path or not self.revision, "tokenizer.revision needs tokenizer.path.")
 
 
 @dataclass
@@ -84,6 +88,7 @@ class PretrainedConfig:
 
     name: str = "pretrained"
     path: str | None = None
+    revision: str | None = None
     dropout: float | None = None
     pooler: str | None = None
     attention: str | None = None

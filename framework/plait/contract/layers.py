@@ -97,19 +97,19 @@ class VocabularyHead(nn.Module):
         for example in examples:
             np.add.at(counts, example["ids"], 1)
         counts[unscored] = 0
-        self.prior.copy_(torch.from_numpy(counts))
+        self.prior.copy_(torch.from_numpy(counts).to(self.prior.dtype))
         if new:
-            self.bias.data.copy_(self._log_frequencies())
+            self.bias.data.copy_(self._log_frequencies().to(self.bias.dtype))
 
     def _log_frequencies(self) -> Tensor:
-        smoothed = self.prior.double() + 0.5
+        smoothed = self.prior.cpu().double() + 0.5  # MPS has no float64
         return (smoothed / smoothed.sum()).log()
 
     def baseline(self, targets: Tensor) -> dict[str, float]:
         """The loss of guessing by frequency alone, if the frequencies are known."""
         if not self.prior.any():
             return {}
-        return {"baseline_loss": -self._log_frequencies().cpu()[targets].mean().item()}
+        return {"baseline_loss": -self._log_frequencies()[targets].mean().item()}
 
     def _weight(self, encoder: Encoder) -> Tensor:
         return encoder.embedding.weight if self.weight is None else self.weight  # type: ignore[union-attr,return-value]

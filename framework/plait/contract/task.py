@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from plait.contract.encoder import Direction, Encoder
 from plait.contract.rows import Example, Row, Target
-from plait.contract.tokens import Tokens
+from plait.contract.tokens import Tokens, send
 from plait.errors import PlaitError, require, require_positive
 from plait.tokenization.tokenizer import Tokenizer
 
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     state: Tensor | None = None  # filled in by the core for a task that carries state
 
     def to(self, device: torch.device) -> "Batch":
-        targets = {key: value.to(device, non_blocking=True) for key, value in self.targets.items()}
+        targets = {key: send(value, device) for key, value in self.targets.items()}
         return self._replace(tokens=self.tokens.to(device), targets=targets)
 
 
@@ -70,6 +70,8 @@ class Task(ABC):
     minimised: ClassVar[tuple[str, ...]] = ("loss", "perplexity")  # endings of such metrics' names
     scores_tokens: ClassVar[bool] = False  # its metrics do not compare across tokenizers
     scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
+    # The fields of `Decoding` that `predict` reads. A user who sets another is refused.
+    decoding_options: ClassVar[tuple[str, ...]] = tuple(field.name for field in fields(Decoding))
     needs_pairs: ClassVar[bool] = False  # every row must have a `text_pair`
     couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
 

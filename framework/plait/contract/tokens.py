@@ -60,7 +60,12 @@ class Tokens(NamedTuple):
 
     def to(self, device: torch.device) -> "Tokens":
         tensors = {key: each for key, each in self._asdict().items() if isinstance(each, Tensor)}
-        moved: dict[str, Any] = {
-            key: each.to(device, non_blocking=True) for key, each in tensors.items()
-        }
+        moved: dict[str, Any] = {key: send(each, device) for key, each in tensors.items()}
         return self._replace(**moved)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy that the host does not wait for, on CUDA alone. On MPS that can corrupt the data."""
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

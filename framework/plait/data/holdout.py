@@ -68,7 +68,7 @@ def _in_passages(
     run = min(16, max(1, round(share * len(first)) // 20))
     starts = generator.permutation(len(first) // run) * run
     places = (starts[:, None] + np.arange(run)).ravel()
-    return np.argsort(first)[places[: _spare(len(first), share)]]
+    return np.asarray(np.argsort(first)[places[: _spare(len(first), share)]])
 
 
 def _stratified(

@@ -23,6 +23,7 @@ from plait.reading.table import Reading
 
 LABEL_LIMIT = 50_000
 PIECE = 20_000  # characters; longer unlabelled texts are stored as several pieces
+READING_KEYS = ("header", "delimiter", "sheet", "encoding", "revision")
 CHUNK_ROWS, CHUNK_CHARACTERS = 5_000, 500_000
 
 _WORDS = pa.list_(pa.string())
@@ -115,7 +116,7 @@ def pieces(entries: Iterable[Entry], target: Target) -> Iterator[Entry]:
 
 def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     name = listing(dict.fromkeys(shard.name for shard in shards), 3)
-    options = [getattr(reading.data, key) for key in ("header", "delimiter", "sheet", "encoding")]
+    options = [getattr(reading.data, key) for key in READING_KEYS]
     key: list[Any] = [
         [shard.identity() for shard in shards],
         options,
@@ -123,7 +124,7 @@ def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
         reading.remembered,
     ]
     # The names are in the key because the messages that are kept with the rows give them.
-    key += [name, reading.target, reading.needs_label]
+    key += [name, reading.target, reading.needs_label, reading.may_pair]
 
     def build(folder: Path) -> None:
         entries = (entry for shard in shards for entry in shard.read(reading))

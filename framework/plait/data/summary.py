@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from plait.console import one_line
 from plait.data.corpus import Corpus
 from plait.data.split import Split
 from plait.errors import counted, listing
@@ -56,6 +57,7 @@ def _layouts(split: Split) -> Iterator[str]:
 
 
 def _label_counts(split: Split, labels: list[str]) -> str:
+    labels = list(map(one_line, labels))
     numbers = split.index["label"]
     if numbers.max() < 0:  # tags belong to words, not to rows
         return listing(sorted(labels))
@@ -68,5 +70,5 @@ def _lookalikes(labels: list[str]) -> Iterator[str]:
     spellings = defaultdict(list)
     for label in labels:
         spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".。")].append(label)
-    if alike := [" / ".join(each) for each in spellings.values() if each[1:]]:
+    if alike := [one_line(" / ".join(each)) for each in spellings.values() if each[1:]]:
         yield f"  spelled alike, yet read as different labels: {listing(alike, 5)}"

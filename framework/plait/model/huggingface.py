@@ -12,43 +12,71 @@ from torch import Tensor
 
 from plait.console import stderr
 from plait.contract.conversion import Conversion, KeyTable
-from plait.errors import PlaitError, listing, require
+from plait.contract.rows import Target
+from plait.errors import LOG_IN, PlaitError, listing, require
 from plait.files import new_folder, read_json, write_json, write_text
 from plait.model.model import Blueprint, Model
+from plait.model.sentence_recipe import RECIPE_FILES, is_cross_encoder, read_recipe
 from plait.model.weights import load_strictly, portable, read_tensors
 from plait.registry import encoders, tasks
 from plait.tokenization.loading import ROLES, load_tokenizer
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-SMALL_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"]
+SMALL_FILES = [
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "vocab.txt",
+]
+PAIRS_MARK = "plait_takes_pairs"  # in an exported config.json
 MOST_SPARE_ROWS = 256  # embedding tables are padded to a round size, but no further
 
 
-def download(name: str, weights: bool) -> Path:
+def download(name: str, revision: str | None, weights: bool) -> Path:
     """Fetch what Plait needs of a published model, and one copy of its weights."""
     import huggingface_hub
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    def fetch(files: list[str]) -> Path:
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=files)
+        )
+
     if not stderr.is_terminal:
         disable_progress_bars()
     try:
+        folder = fetch(SMALL_FILES)
         if not weights:
-            return Path(huggingface_hub.snapshot_download(name, allow_patterns=SMALL_FILES))
-        config = Path(huggingface_hub.hf_hub_download(name, "config.json"))
-        _encoder_for(read_json(config), name)  # refuse before the large download
+            return folder
+        _encoder_for(read_json(folder / "config.json"), name)  # refuse before the large download
+        revision = folder.name  # the commit, so that all files come from the same one
         for file in WEIGHT_FILES:
-            wanted = [*SMALL_FILES, file, f"{file}.index.json", file.replace(".", "-*.")]
-            folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
+            fetch([*RECIPE_FILES, file, f"{file}.index.json", file.replace(".", "-*.")])
             if any(folder.glob(f"{file}*")):
                 break
     except PlaitError:
         raise
     except Exception as error:  # the client passes on the errors of its HTTP library too
-        raise PlaitError(
-            f"{name} is not a folder here, and could not be fetched from Hugging Face "
-            f"({str(error).partition(chr(10))[0]}). Check the name and the network."
-        ) from None
+        raise _not_fetched(name, revision, error) from None
     return folder
+
+
+def _not_fetched(name: str, revision: str | None, error: Exception) -> PlaitError:
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    answers = [getattr(each, "response", None) for each in (error, error.__cause__)]
+    denied = any(getattr(each, "status_code", None) in (401, 403) for each in answers)
+    advice = "Check the name and the network."
+    if isinstance(error, RevisionNotFoundError):
+        advice = f"It has no branch, tag or commit {revision}."
+    elif denied or isinstance(error, RepositoryNotFoundError):  # a private one is "not found"
+        advice = f"Check the name. {LOG_IN}"
+    cause = str(error).partition("\n")[0]
+    return PlaitError(
+        f"{name} is not a folder here, and could not be fetched from Hugging Face ({cause}). "
+        f"{advice}"
+    )
 
 
 def _encoder_for(theirs: dict[str, Any], source: str) -> tuple[str, Conversion]:
@@ -99,6 +127,13 @@ def _read_weights(folder: Path, prefix: str) -> dict[str, Tensor]:
     }
 
 
+def _takes_pairs(folder: Path, theirs: dict[str, Any]) -> bool | None:
+    # transformers keeps our mark when it trains the model further, perhaps on other inputs.
+    if PAIRS_MARK in theirs and "transformers_version" not in theirs:
+        return bool(theirs[PAIRS_MARK])
+    return True if is_cross_encoder(folder, theirs) else None
+
+
 def import_model(folder: Path, source: str) -> Model:
     theirs = read_json(folder / "config.json")
     name, conversion = _encoder_for(theirs, source)
@@ -115,8 +150,9 @@ def import_model(folder: Path, source: str) -> Model:
     )
     tensors = _read_weights(folder, conversion.prefix)
     task, labels = conversion.read_task(theirs, set(tensors))
-    stated = folder / "tokenizer_config.json"
-    length = read_json(stated).get("model_max_length", positions) if stated.is_file() else positions
+    recipe, stated = read_recipe(folder), folder / "tokenizer_config.json"
+    length = read_json(stated).get("model_max_length") if stated.is_file() else None
+    length = (recipe and recipe.max_length) or length or positions
     blueprint = Blueprint(
         encoder={
             "name": name,
@@ -132,6 +168,9 @@ def import_model(folder: Path, source: str) -> Model:
         labels=tuple(labels),
     )
     model = Model(blueprint)
+    model.recipe = recipe
+    if task and model.task.target in (Target.LABEL, Target.NUMBER):
+        model.takes_pairs = _takes_pairs(folder, theirs)
     ours = dict(model.named_buffers())  # statistics of ours, of which a checkpoint knows nothing
     ours = {key: each for key, each in ours.items() if key in model.state_dict()}
     for key, _ in model.named_parameters():
@@ -161,6 +200,8 @@ def export_model(model: Model, target: Path) -> None:
     config = encoders.configure(blueprint.encoder)[1]
     theirs = conversion.write_config(config, blueprint.encoder_spec, task, blueprint.labels)
     theirs |= {"model_type": conversion.model_type, "architectures": [conversion.heads[task][0]]}
+    if model.takes_pairs is not None:
+        theirs[PAIRS_MARK] = model.takes_pairs
     tokenizer = blueprint.tokenizer
     theirs |= {f"{key}_token_id": tokenizer.start_id for key in ("bos", "cls")}
     theirs |= {f"{key}_token_id": tokenizer.end_id for key in ("eos", "sep")}

@@ -6,8 +6,10 @@ from typing import Any
 from torch import nn
 
 from plait.contract.encoder import Direction, Encoder, EncoderSpec
+from plait.contract.rows import Target
 from plait.contract.task import Task, TaskSpec
 from plait.errors import PlaitError, require
+from plait.model.sentence_recipe import SentenceRecipe
 from plait.registry import encoders, tasks
 from plait.tokenization.tokenizer import SpecialTokens, Tokenizer
 
@@ -80,6 +82,8 @@ class Model(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         self.absent: tuple[str, ...] = ()  # parameters that the loaded checkpoint did not hold
+        self.recipe: SentenceRecipe | None = None  # of a published embedding model
+        self.takes_pairs: bool | None = False  # None if a published model does not say
         plugin, config = encoders.configure(blueprint.encoder)
         plugin.validate(config, blueprint.encoder_spec)
         self.encoder: Encoder = plugin(config, blueprint.encoder_spec)  # type: ignore[call-arg,unused-ignore]
@@ -90,12 +94,18 @@ class Model(nn.Module):
         if blueprint.task is not None:
             self.task = blueprint.build_task()
             self.head = self.task.build_head(self.encoder)
+            labelled = self.task.target is not Target.NONE
+            self.takes_pairs = labelled and "text_pair" in blueprint.columns
 
     def set_max_length(self, length: int) -> None:
+        require(
+            length >= 5, f"A maximum length of {length} leaves no room for text. Use 5 or more."
+        )
         self.blueprint.max_length = length
         plugin, config = encoders.configure(self.blueprint.encoder)
         plugin.validate(config, self.blueprint.encoder_spec)
-        self.task = self.blueprint.build_task()
+        if self.blueprint.task is not None:
+            self.task = self.blueprint.build_task()
 
 
 def choose_direction(encoder: type[Encoder], task: type[Task]) -> Direction:

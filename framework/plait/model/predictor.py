@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,14 +14,19 @@ from plait.console import say
 from plait.contract.rows import Row, Target
 from plait.contract.task import Decoding
 from plait.contract.tokens import Tokens
-from plait.errors import require
+from plait.errors import listing, require
 from plait.model.folder import open_model
 from plait.model.model import Model
+from plait.model.precision import choose_precision, inference
 from plait.model.transfer import overridden
 
 Texts = str | Iterable[str | Sequence[str]]
 Answer = TypeVar("Answer")
 SORTED_BATCHES = 16  # batches read ahead, so that rows of like length can share one
+SAY_WHICH = (
+    "does not say whether it takes them. Add --pairs or --no-pairs (in Python, load it with "
+    "pairs=True or pairs=False)."
+)
 
 
 class Encoding(NamedTuple):
@@ -29,34 +35,60 @@ class Encoding(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, model: Model, name: str, batch_size: int = 32) -> None:
+    def __init__(
+        self, model: Model, name: str, batch_size: int = 32, precision: str | None = None
+    ) -> None:
         self.model, self.name, self.batch_size = model.eval(), name, batch_size
         self.read_ahead = batch_size * SORTED_BATCHES
         self.target = model.task.target if model.blueprint.task else Target.NONE
-        self.pairs = "text_pair" in model.blueprint.columns and self.target is not Target.NONE
+        self.pairs = model.takes_pairs
+        self.precision = choose_precision(precision, self.device, training=False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
     def predict(self, texts: Texts, **decoding: Any) -> list[dict[str, Any]]:
         """One prediction for each text, or each (text, text_pair), in order.
 
         An LM takes `max_new_tokens`, `temperature`, `top_k` and `seed`; an MLM takes `top_k`.
         """
-        return list(self.predict_rows(_rows(texts), Decoding(**decoding)))
+        require(
+            self.pairs is False or not (isinstance(texts, tuple) and _is_pair(texts)),
+            f"{texts!r} could be one pair or two texts. Write [(a, b)] for a pair, or [a, b].",
+        )
+        return list(self.predict_rows(_rows(texts), self.decoding(decoding)))
 
     def encode(self, texts: Texts) -> Encoding:
         """The encoder's outputs for each text, special tokens included."""
         encoded = list(self.encode_rows(_rows(texts), sequences=True))
         if not encoded:
-            width = self.model.encoder.hidden_size
-            return Encoding(torch.zeros(0, 0, width), torch.zeros(0, width))
-        sequences, pooled = zip(*encoded, strict=True)
-        return Encoding(torch.nn.utils.rnn.pad_sequence(list(sequences), True), torch.stack(pooled))
+            width, recipe = self.model.encoder.hidden_size, self.model.recipe
+            pooled_width = len(recipe.pool(torch.zeros(1, width))) if recipe else width
+            return Encoding(torch.zeros(0, 0, width), torch.zeros(0, pooled_width))
+        sequences, vectors = zip(*encoded, strict=True)
+        return Encoding(
+            torch.nn.utils.rnn.pad_sequence(list(sequences), True), torch.stack(vectors)
+        )
+
+    def decoding(self, options: dict[str, Any]) -> Decoding:
+        """These options, if the task reads them all."""
+        self.require_head()
+        task = self.model.task
+        for name in options:
+            require(
+                name in task.decoding_options,
+                f"{self.name} is a {task.name} model, to which {name} means nothing. It takes "
+                f"{listing(task.decoding_options) or 'no such options'}.",
+            )
+        return Decoding(**options)
 
     def require_head(self) -> None:
         require(
             self.model.blueprint.task,
             f"{self.name} is an encoder with no head that Plait can use, so its answers would be "
-            f"random. Train one (encoder=pretrained encoder.path={self.name}), or use plait "
-            "encode.",
+            f"random. Train one (encoder=pretrained {shlex.quote(f'encoder.path={self.name}')}), "
+            "or use plait encode.",
         )
         require(
             self.target in (Target.NONE, Target.TAGS) or not self.model.absent,
@@ -68,37 +100,60 @@ class Predictor:
         model = self.model
 
         def predict(batch: list[Row]) -> list[dict[str, Any]]:
+            singles = [row.text for row in batch if row.text_pair is None]
             require(
-                not self.pairs or all(row.text_pair is not None for row in batch),
-                f"{self.name} was trained on pairs of texts. Give two for each input.",
+                not (self.pairs and singles),
+                f"{self.name} takes pairs of texts. Give two for each input.",
+            )
+            require(
+                self.pairs is not None or not any("\t" in text.strip() for text in singles),
+                f"A text with a tab in it could be a pair, and {self.name} {SAY_WHICH}",
             )
             return model.task.predict(model.encoder, model.head, batch, decoding)
 
         return self._in_batches(rows, predict)
 
     def encode_rows(self, rows: Iterable[Row], sequences: bool = False) -> Iterator[Encoding]:
-        model, blueprint = self.model, self.model.blueprint
+        self._require_pooling()
+        model, blueprint, recipe = self.model, self.model.blueprint, self.model.recipe
+        dtype = next(model.parameters()).dtype  # whatever precision the work was done in
+
+        def encode(batch: list[Row]) -> list[Encoding]:
+            if recipe:
+                batch = list(map(recipe.prepare, batch))
+            if blueprint.task and not recipe:
+                examples = model.task.inputs(batch)
+            else:
+                examples = blueprint.tokenizer.encode_rows(batch, blueprint.max_length)
+            ids, segments = ([each[key] for each in examples] for key in ("ids", "segments"))
+            tokens = Tokens.pad(ids, blueprint.tokenizer.pad_id, segments).to(self.device)
+            every = bool(sequences or recipe)
+            output = model.encoder.select(tokens, tokens.real if every else tokens.real[:0])
+            hidden, pooled = (each.to("cpu", dtype) for each in output[:2])
+            parts = hidden.split([length if every else 0 for length in tokens.lengths])
+            vectors = map(recipe.pool, parts) if recipe else pooled
+            if not sequences:  # or all that is read ahead would keep them
+                parts = (hidden[:0].clone(),) * len(parts)
+            return list(map(Encoding, parts, vectors))
+
+        return self._in_batches(rows, encode)
+
+    def _require_pooling(self) -> None:
+        model = self.model
         advice = 'Add --pooler mean (in Python, pooler="mean") to do without it.'
+        if model.recipe:
+            require(
+                not model.recipe.obstacle,
+                f"{self.name} makes its vectors with {model.recipe.obstacle}, which Plait cannot "
+                "reproduce. Use sentence-transformers, or --pooler mean for the bare encoder's.",
+            )
+            return
         require(
             not any(key.startswith("encoder.") for key in model.absent),
             f"{self.name} has no weights for its pooler. {advice}",
         )
-        if any(key.startswith("encoder.") for key in blueprint.untrained):
+        if any(key.startswith("encoder.") for key in model.blueprint.untrained):
             say(f"No task has trained this model's pooler. {advice}")
-
-        def encode(batch: list[Row]) -> list[Encoding]:
-            framed = blueprint.tokenizer.encode_rows
-            examples = (
-                model.task.inputs(batch) if blueprint.task else framed(batch, blueprint.max_length)
-            )
-            ids, segments = ([each[key] for each in examples] for key in ("ids", "segments"))
-            tokens = Tokens.pad(ids, blueprint.tokenizer.pad_id, segments)
-            tokens = tokens.to(next(model.parameters()).device)
-            output = model.encoder.select(tokens, tokens.real if sequences else tokens.real[:0])
-            parts = output.sequence_output.cpu().split([n * sequences for n in tokens.lengths])
-            return list(map(Encoding, parts, output.pooled_output.cpu()))
-
-        return self._in_batches(rows, encode)
 
     def _in_batches(
         self, rows: Iterable[Row], answer: Callable[[list[Row]], list[Answer]]
@@ -111,7 +166,7 @@ class Predictor:
             answers: dict[int, Answer] = {}
             for start in range(0, len(window), self.batch_size):
                 batch = window[start : start + self.batch_size]
-                with torch.no_grad():
+                with inference(self.precision, self.device):
                     answers |= zip((row.number for row in batch), answer(batch), strict=True)
             yield from (answers[number] for number in sorted(answers))
 
@@ -122,34 +177,66 @@ class Predictor:
             say(f"Most of this text is [UNK] to {self.name}, so its answers mean little.")
 
 
+def _is_pair(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple) else ()
+    return len(parts) == 2 and all(isinstance(part, str) for part in parts)
+
+
 def _rows(texts: Texts) -> Iterator[Row]:
+    kind = type(texts).__name__
+    # Iterating over most tables gives the names of their columns.
+    require(
+        not (isinstance(texts, Mapping) or hasattr(texts, "columns")),
+        f'Give texts, not a whole {kind}: one column, as in table["text"], or pairs, as in '
+        'zip(table["a"], table["b"]).',
+    )
+    require(
+        not isinstance(texts, set | frozenset),
+        f"A {kind} has no order by which to match the answers to the texts. Give a list.",
+    )
     for text in [texts] if isinstance(texts, str) else texts:
-        parts = text if isinstance(text, list | tuple) and len(text) == 2 else [text]
-        require(
-            all(isinstance(part, str) for part in parts),
-            f"{text!r} is neither a string nor a pair of strings.",
-        )
-        yield Row(*parts)
+        if isinstance(text, str):
+            yield Row(text)
+        else:
+            require(_is_pair(text), f"{text!r} is neither a string nor a pair of strings.")
+            yield Row(text[0], text[1])
 
 
 def load(
-    model: str | Path, device: str | None = None, batch_size: int = 32, pooler: str | None = None
+    model: str | Path,
+    device: str | None = None,
+    batch_size: int = 32,
+    pooler: str | None = None,
+    *,
+    pairs: bool | None = None,
+    max_length: int | None = None,
+    precision: str | int | None = None,
+    revision: str | None = None,
 ) -> Predictor:
     """Open a run folder, a model folder, or a Hugging Face name or folder.
 
-    `pooler` replaces the encoder's own for `encode`, and leaves the head behind.
+    `pooler` replaces the model's own way to make a vector for `encode`, and leaves the head
+    behind. `pairs` says whether an input is two texts, and `max_length` replaces the saved one.
+    `precision` is "32", "bf16" or "16"; a CUDA device defaults to half.
     """
     require(batch_size > 0, f"A batch size of {batch_size} is too small. Use 1 or more.")
-    opened = open_model(model)
+    opened = open_model(model, revision)
     if pooler is not None:
-        options = overridden(opened, {"pooler": pooler})
-        source, opened = (
-            opened,
-            Model(dataclasses.replace(opened.blueprint, encoder=options, task=None)),
-        )
-        own, saved = opened.state_dict(), source.state_dict()
-        opened.load_state_dict({key: saved.get(key, each) for key, each in own.items()})
-        opened.absent = tuple(key for key in own if key not in saved or key in source.absent)
-        opened.blueprint.untrained = tuple(set(own) & set(source.blueprint.untrained))
+        opened = _repooled(opened, pooler)
+    if max_length is not None:
+        opened.set_max_length(max_length)
+    if pairs is not None:
+        opened.takes_pairs = pairs
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return Predictor(opened.to(device), str(model), batch_size)
+    named = None if precision is None else str(precision)
+    return Predictor(opened.to(device), str(model), batch_size, named)
+
+
+def _repooled(source: Model, pooler: str) -> Model:
+    options = overridden(source, {"pooler": pooler})
+    model = Model(dataclasses.replace(source.blueprint, encoder=options, task=None))
+    own, saved = model.state_dict(), source.state_dict()
+    model.load_state_dict({key: saved.get(key, each) for key, each in own.items()})
+    model.absent = tuple(key for key in own if key not in saved or key in source.absent)
+    model.blueprint.untrained = tuple(set(own) & set(source.blueprint.untrained))
+    return model

@@ -10,7 +10,9 @@ def overridden(source: Model, options: dict[str, Any]) -> dict[str, Any]:
     """The saved encoder's options, with those that the user has set laid over them."""
     saved = source.blueprint.encoder
     changes = {key: each for key, each in options.items() if each is not None}
-    changes = {key: each for key, each in changes.items() if key not in ("name", "path")}
+    changes = {
+        key: each for key, each in changes.items() if key not in ("name", "path", "revision")
+    }
     for key in changes:
         require(key in saved, f"The saved {saved['name']} encoder has no option encoder.{key}.")
     if "dropout" in changes:  # one rate for everything, wherever the checkpoint had several

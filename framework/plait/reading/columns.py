@@ -94,6 +94,14 @@ def choose_columns(
             partners := [n for n in spare if not all(map(is_number, values[n]))]
         ):
             raise _ambiguous(source, table, "text", [found["text"], *partners])
+    if reading.may_pair and "text_pair" not in found and "text" not in chosen:
+        others = [n for n in rest if n not in found.values() and not all(map(is_number, values[n]))]
+        if others:
+            raise PlaitError(
+                f"{source}: column {table.names[found['text']]} could be paired with "
+                f"{' or '.join(table.names[n] for n in others)}. Name the texts with data.text and "
+                "data.text_pair, or a lone one with data.text."
+            )
     if not labelled:
         found.pop("label", None)
     if table.header is False and reading.data.header is None:

@@ -9,13 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import huggingface_hub
 
 from plait.config.schema import DataConfig
-from plait.errors import PlaitError, require, suggest
+from plait.errors import LOG_IN, PlaitError, require, suggest
 from plait.reading.entries import Entry, entries_of, joined
 from plait.reading.formats import table_from_dicts
 from plait.reading.shards import Shard, Slice, file_shard
 from plait.reading.table import Reading
+
+
+def data_set_commit(name: str, revision: str | None) -> str | None:
+    """The commit that `revision` stands for now, if the hub can be asked."""
+    try:
+        return huggingface_hub.dataset_info(name, revision=revision, timeout=30).sha
+    except Exception:  # `datasets` will use its cache, or explain what is wrong
+        return revision
 
 
 class Hub:
@@ -24,6 +33,10 @@ class Hub:
         folder = Path(data.hub or "").expanduser()
         # A folder called "text" or "json" would otherwise be taken for a loader's name.
         self.name = str(folder.absolute() if folder.is_dir() else folder)
+        require(
+            not (data.revision and folder.is_dir()),
+            f"data.hub={data.hub} is a folder, which has no revisions. Leave data.revision out.",
+        )
         self.files: dict[str, list[str]] = {}
         self.saved: Any = None
         datasets.disable_progress_bars() if folder.is_dir() else datasets.enable_progress_bars()
@@ -33,7 +46,7 @@ class Hub:
                 self.saved = saved if isinstance(saved, dict) else {"train": saved}
                 self.splits = list(self.saved)
                 return
-            builder = datasets.load_dataset_builder(self.name, data.subset)
+            builder = datasets.load_dataset_builder(self.name, data.subset, revision=data.revision)
         self.splits = [str(name) for name in builder.config.data_files or builder.info.splits]
         # `datasets` rewrites text in CSV and JSON files, and judges a local file by its time
         # alone. So Plait reads local files itself, unless only the card has the class names.
@@ -50,9 +63,11 @@ class Hub:
         try:
             yield
         except Exception as error:  # `datasets` raises a dozen kinds, some from its HTTP client
+            advice = "Check the name, data.subset and the network."
+            if isinstance(error, datasets.exceptions.DatasetNotFoundError):
+                advice = f"Check the name. {LOG_IN}"
             raise PlaitError(
-                f"data.hub={self.data.hub} could not be loaded: {error} "
-                "Check the name, data.subset and the network."
+                f"data.hub={self.data.hub} could not be loaded: {error} {advice}"
             ) from None
 
     def shards(self, key: str, named: Any) -> list[Shard]:
@@ -76,7 +91,11 @@ class Hub:
         else:
             with self._explained():
                 dataset = (self.saved or {}).get(split) or datasets.load_dataset(
-                    self.name, self.data.subset, split=split, streaming=self.data.streaming
+                    self.name,
+                    self.data.subset,
+                    split=split,
+                    streaming=self.data.streaming,
+                    revision=self.data.revision,
                 )
             count = getattr(dataset, "num_shards", 1) if self.data.streaming else 1
             parts = [dataset.shard(count, n) for n in range(count)] if count > 1 else [dataset]

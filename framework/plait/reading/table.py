@@ -46,6 +46,7 @@ class Reading:
     target: Target
     needs_label: bool = True  # if not, a label is read only where a column is named as one
     remembered: dict[str, str] = field(default_factory=dict)  # the columns a model trained on
+    may_pair: bool = False  # so any other column of text could be a second text
 
     def chosen(self) -> dict[str, str]:
         named = {role: getattr(self.data, role) for role in ("text", "text_pair", "label")}

@@ -37,7 +37,7 @@ class Prepared:
 
 def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     pretrained = config.encoder["name"] == PRETRAINED and checkpoint is None
-    source = open_model(config.encoder["path"]) if pretrained else None
+    source = open_model(config.encoder["path"], config.encoder["revision"]) if pretrained else None
     blueprint = _inherited(config, source) if source else None  # may refuse, so it comes first
 
     task = tasks[config.task["name"]]
@@ -142,7 +142,8 @@ def _named_tokenizer(config: TokenizerConfig) -> Tokenizer | None:
     )
     path = Path(config.path)
     holds_one = any((path / name).is_file() for name in ("tokenizer.json", "vocab.txt"))
-    found = path if path.is_file() or holds_one else find_model(config.path, weights=False)
+    as_is = (path.is_file() or holds_one) and config.revision is None
+    found = path if as_is else find_model(config.path, config.revision, weights=False)
     return load_tokenizer(found, extend=True)
 
 

@@ -1,7 +1,7 @@
 """What a user sees at the end of a run."""
 
 import itertools
-import shlex
+import os.path
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from plait.console import printable, say, stdout
+from plait.config.overrides import looks_like_setting
+from plait.console import command, printable, say, stdout
 from plait.contract.task import Decoding, Task
 from plait.plotting import figure, short
 from plait.training.folder import RunFolder
@@ -30,7 +31,6 @@ def print_report(folder: RunFolder, prepared: Prepared, metrics: dict[str, Any])
         lines.append(f"  f1 is that of the label {short(positive)}")
     rows = list(itertools.islice(prepared.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
-    where = shlex.quote(str(folder.path))
     predicts = type(task).predict is not Task.predict
     if predicts:
         with torch.no_grad():
@@ -39,11 +39,18 @@ def print_report(folder: RunFolder, prepared: Prepared, metrics: dict[str, Any])
         for row, prediction in zip(rows, predictions, strict=True):
             shown = " | ".join(short(text, 76 // len(row.texts)) for text in row.texts)
             lines += [f"  {shown}", f"    → {short(task.describe(prediction), 90)}"]
-    texts = " ".join(shlex.quote(" ".join(text.split())[:76]) for text in rows[0].texts)
+    texts = [" ".join(text.split())[:76] for text in rows[0].texts]
+    if not all(map(_passes_for_text, texts)):
+        texts.insert(0, "--")
     lines += ["", f"Run folder: {folder.path}"]
-    lines += [f"Try next:   plait {'predict' if predicts else 'encode'} {where} {texts}"]
+    lines += [f"Try next:   {command('predict' if predicts else 'encode', folder.path, *texts)}"]
     stdout.print(printable("\n".join(lines)))
     say("\n".join(lines), show=False)
+
+
+def _passes_for_text(argument: str) -> bool:
+    is_file = os.path.isfile(argument)  # noqa: PTH113 (Path raises on odd names)
+    return not (argument.startswith("-") or looks_like_setting(argument) or is_file)
 
 
 def _table(splits: dict[str, dict[str, Any]]) -> list[str]:

@@ -16,7 +16,7 @@ from plait.training.folder import RunFolder
 # These do not change what is learned. Data may move, since its content is checked instead.
 FREE_ON_RESUME = re.compile(
     r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
-    r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub)"
+    r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub|revision)"
     r"|encoder\.(gradient_checkpointing|attention)"
 )
 
@@ -107,7 +107,7 @@ def _spelled(changes: Iterable[tuple[str, tuple[Any, Any]]]) -> str:
 def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
     """Refuse a used `run_dir`, unless it holds an unfinished run of this very config.
 
-    Until the config is `settled`, keys that are still to be chosen are not compared.
+    Until the config is `settled`, keys that are still to be chosen or looked up are not compared.
     """
     trained = folder.history.exists() or folder.metrics.exists()
     if folder.is_unused() or (config.resume and (folder.checkpoint.exists() or not trained)):
@@ -127,7 +127,8 @@ def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
     changes = [
         (key, pair)
         for key, pair in differences(saved_config(folder), config).items()
-        if key not in ("run_dir", "resume") and (settled or pair[1] is not None)
+        if key not in ("run_dir", "resume")
+        and (settled or (pair[1] is not None and not key.endswith(".revision")))
     ]
     require(
         not changes,

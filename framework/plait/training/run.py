@@ -14,6 +14,7 @@ from plait.data.steps import Divider
 from plait.errors import RunFailed, counted, require, require_choice
 from plait.files import write_json, write_text
 from plait.model.folder import load_weights
+from plait.model.precision import steady_attention
 from plait.processes.world import World
 from plait.training.best_model import BestModel
 from plait.training.checkpoint import Restore, read_checkpoint
@@ -32,6 +33,7 @@ from plait.training.progress import Progress
 from plait.training.rate import RateSchedule
 from plait.training.report import draw_pictures, print_report
 from plait.training.resuming import require_usable
+from plait.training.revisions import pin_revisions
 from plait.training.scoring import Scorer, score
 from plait.training.state import RunState
 from plait.training.trainer import build_trainer, lightning_errors
@@ -40,6 +42,7 @@ from plait.training.trainer import build_trainer, lightning_errors
 def run(config: Config, folder: RunFolder, world: World) -> None:
     with ExitStack() as stack:
         stack.enter_context(quiet_libraries())
+        stack.enter_context(steady_attention())
         stack.callback(release_cache)
         if world.rank == 0:
             stack.enter_context(holding(folder.path))
@@ -47,6 +50,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         loggers = list(build_extensions("loggers", config.loggers, folder))
         callbacks = list(build_extensions("callbacks", config.callbacks, folder))
         checkpoint = read_checkpoint(folder.checkpoint)
+        pin_revisions(config, folder)
         state = RunState(**checkpoint["state"]) if checkpoint else RunState()
         prepared = prepare(config, checkpoint)
         data = DataModule(config, prepared, world, state)

@@ -18,6 +18,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from plait.config.schema import Config
 from plait.errors import PlaitError, RunFailed
+from plait.model.precision import choose_precision
 from plait.processes.world import World
 from plait.training.folder import RunFolder
 
@@ -26,11 +27,6 @@ PASSED_ON = (
     *("max_time", "min_steps", "num_sanity_val_steps", "log_every_n_steps", "deterministic"),
     *("benchmark", "detect_anomaly", "sync_batchnorm", "profiler", "enable_model_summary"),
 )
-
-
-def default_precision(device: torch.device) -> str:
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bf16-mixed" if has_bf16 else "32-true"
 
 
 def build_trainer(
@@ -56,7 +52,7 @@ def build_trainer(
         options["plugins"] = [LightningEnvironment()]
     return pl.Trainer(
         accelerator=world.device.type,
-        precision=config.trainer.precision or default_precision(world.device),  # type: ignore[arg-type]
+        precision=choose_precision(config.trainer.precision, world.device, training=True),  # type: ignore[arg-type]
         max_epochs=1,
         # The keeper decides when to validate. These make callbacks act then, not at the very end.
         val_check_interval=1,
