@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test test-download lint bench install
+.PHONY: train test test-download lint bench gpu-report install
 
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/throughput.py $(ARGS)
+
+# This fetches nothing, so it uses .venv only if that is there already.
+gpu-report:
+	$(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON)) benchmarks/gpu_report.py $(ARGS)
 
 install: .venv/installed
 

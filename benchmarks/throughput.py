@@ -1,12 +1,15 @@
 """Training throughput beside the peers: same rows, shape, precision and threads, taking turns."""
 
 import argparse
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,7 +36,7 @@ class Case:
 
 
 def cases(options: argparse.Namespace) -> list[Case]:
-    on_gpu = options.device == "cuda"
+    on_gpu = options.device == "cuda" or options.rehearse
     more: dict[str, dict[str, Any]] = {"peer, allocator raised": {"environment": ALLOCATOR}}
     if PREFER_ONEDNN:
         more["Plait, MKL only"] = {"mkl": True}
@@ -44,6 +47,11 @@ def cases(options: argparse.Namespace) -> list[Case]:
             "Plait, varlen": {"extra": ["encoder.attention=varlen"]},
             "Plait, varlen, compiled": {"extra": ["compile=true", "encoder.attention=varlen"]},
         }
+    more = {
+        name: each
+        for name, each in more.items()
+        if not options.without or options.without not in name
+    }
 
     def mlm(preset: str, batch: int, full: bool, steps: int, length: int = 128) -> Case:
         name = f"{preset} MLM, {batch} {f'full rows of {length}' if full else 'natural lines'}"
@@ -66,6 +74,8 @@ def cases(options: argparse.Namespace) -> list[Case]:
         useful = {key: each for key, each in more.items() if not (full and "varlen" in key)}
         return Case(name, overrides, steps, peer, useful | grouped)
 
+    if options.rehearse:
+        return [mlm("bert_tiny", 8, False, 1), mlm("bert_tiny", 2, True, 1, 512)]
     if on_gpu:
         return [mlm("bert_base", 256, False, 12), mlm("bert_base", 64, True, 12, 512)]
     tuning = [
@@ -121,6 +131,10 @@ def flops_per_token(peer: dict[str, Any], vocab_size: int, lengths: list[int]) -
     return 6 * (dense + 2 * layers * context * width)
 
 
+class ContenderFailed(Exception):
+    pass
+
+
 class Contender:
     def __init__(self, job: dict[str, Any], log: Path) -> None:
         self.log, self.turns = log, []
@@ -137,10 +151,13 @@ class Contender:
             )
 
     def order(self, *orders: int | str) -> None:
-        print(*orders, sep="\n", file=self.process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # the reply that never comes will say why
+            print(*orders, sep="\n", file=self.process.stdin, flush=True)
 
     def reply(self) -> dict[str, float]:
-        return json.loads(self.process.stdout.readline() or sys.exit(self.log.read_text()))
+        if line := self.process.stdout.readline():
+            return json.loads(line)
+        raise ContenderFailed(self.log.read_text())
 
     def take_turn(self, lead: int, steps: int) -> None:
         if lead:
@@ -163,7 +180,8 @@ class Contest:
         self.case, self.device, self.contenders = case, device, {}
         self.lead = int(device == "cuda")  # an untimed step takes back the card's memory
         config = compose(Request(case.overrides))
-        prepared = prepare(config, None)
+        with contextlib.redirect_stderr(io.StringIO()):  # the table stays in one piece
+            prepared = prepare(config, None)
         model, examples = prepared.model, prepared.examples["train"]
         whole = len(examples) // config.batch_size  # a short batch would compile the peer anew
         lanes = model.task.carries_state(model.encoder)
@@ -183,14 +201,24 @@ class Contest:
             self.contenders[name] = Contender(common | job | variant, scratch / f"{number}.log")
             self.contenders[name].order(warmup - 1, "rest")
 
+    def _each(self, action: Callable[[Contender], Any]) -> None:
+        """A variant that fails is reported, and the others go on."""
+        for name, each in list(self.contenders.items()):
+            try:
+                action(each)
+            except ContenderFailed as error:
+                if name in ("Plait", "peer"):
+                    sys.exit(f"{name} failed:\n{error}")
+                reason = (str(error).strip().splitlines() or ["no message"])[-1]
+                print(f"| | {name} | | | FAILED: {reason[:150]} |", flush=True)
+                del self.contenders[name]
+
     def await_warmup(self) -> None:
-        for each in self.contenders.values():
-            each.reply(), each.reply()
+        self._each(lambda each: (each.reply(), each.reply()))
 
     def run(self) -> None:
         for _ in range(ROUNDS):
-            for each in self.contenders.values():
-                each.take_turn(self.lead, self.case.steps)
+            self._each(lambda each: each.take_turn(self.lead, self.case.steps))
         for each in self.contenders.values():
             each.process.stdin.close()
         for each in self.contenders.values():
@@ -220,6 +248,10 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    parser.add_argument("--without", help="leave out the variants whose name contains this")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="a GPU's contenders, tiny, on a CPU"
+    )
     options = parser.parse_args()
     print("| Work | Contender | Tokens/s | Peak GB | |\n|---|---|--:|--:|---|", flush=True)
     for case in cases(options):
