@@ -136,9 +136,15 @@ def test_a_checkpoint_of_format_version_1_resumes():
     torch.testing.assert_close(last_weights(run.run_dir), expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["passages", "strata", "stream"])
-def test_a_run_begun_in_format_version_1_keeps_its_rows_through_later_stops(name):
-    shutil.copytree(ROOT / "tests/fixtures/version_1/stopped_on_other_rows", "saved")
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        *(("version_1/stopped_on_other_rows", name) for name in ("passages", "strata", "stream")),
+        ("version_2", "averaged"),
+    ],
+)
+def test_a_run_begun_in_any_format_keeps_its_rows_through_later_stops(folder, name):
+    shutil.copytree(ROOT / "tests/fixtures" / folder, "saved")
     os.chdir("saved")
     with pytest.raises(RunFailed, match="saved at step 7"):
         plait.train([f"resume={name}", *meddle("Terminate", step=7)])
