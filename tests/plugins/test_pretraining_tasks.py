@@ -1,5 +1,6 @@
 import math
 import random
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -135,7 +136,7 @@ def test_generation(encoder):
         "task=lm",
         "tokenizer=word",
         "data.train=count.txt",
-        "data.validation=count.txt",
+        f"data.validation={shutil.copy('count.txt', 'copy.txt')}",
         "trainer.max_steps=80",
         "optim.lr=2e-2",
     )

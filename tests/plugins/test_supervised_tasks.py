@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from scipy import stats
@@ -80,7 +82,8 @@ def test_regression_learns_targets_far_from_one(unit):
 def test_every_label_of_a_large_corpus_is_counted(monkeypatch):
     monkeypatch.setattr("plait.data.examples.SAMPLE_TOKENS", 20)
     write("a.csv", "text,label\n" + "one,a\ntwo,b\n" * 50 + "three,c\n")
-    run = train("task=classification", "data.train=a.csv", "data.validation=a.csv")
+    shutil.copy("a.csv", "copy.csv")
+    run = train("task=classification", "data.train=a.csv", "data.validation=copy.csv")
     assert plait.load(run.run_dir).model.head.prior.tolist() == [50, 50, 1]
 
 
