@@ -282,14 +282,14 @@ def test_trials_of_format_version_1_are_ranked_with_new_ones():
 
 
 @pytest.mark.parametrize(
-    ("devices", "used"), [("[4,5]", ["45", "45"]), (2, ["01", "23"]), ("auto", ["012", "345"])]
+    ("devices", "used"), [("[4,5]", ["45", "45"]), (2, ["01", "23"]), ("auto", ["0123", "4567"])]
 )
 def test_parallel_trials_use_the_gpus_that_were_named(devices, used, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 6)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 8)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     config = compose(Request([f"trainer.devices={devices}", "sweep.parallel=2"]))
     for slot, expected in enumerate(used):
-        visible = share_of_machine(config, slot).get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5")
+        visible = share_of_machine(config, slot).get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
         numbers = [4, 5] if devices == "[4,5]" else range(len(expected))
         assert "".join(visible.split(",")[n] for n in numbers) == expected

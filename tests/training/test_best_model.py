@@ -52,7 +52,14 @@ def test_scores_on_other_rows_are_not_compared():
     write("a.txt", "a b c d e f\n" * 20 + "a b\n")
     write("b.txt", "a b c d e f\n" + "f f a a d b\n" * 3)
     settings = "task=lm", "task.pack=false", "data.train=a.txt", "data.validation=b.txt"
-    first = train(*settings, *RUN, "batch_size=1", "optim.lr=1e-2", "trainer.max_steps=30")
+    first = train(
+        *settings,
+        *RUN,
+        "trainer.val_check_interval=30",
+        "batch_size=1",
+        "optim.lr=1e-2",
+        "trainer.max_steps=30",
+    )
     before = saved_model()
     spoiled = "trainer.max_steps=31", *meddle("Spoil", step=31)
     second = plait.train(["resume=run", "trainer.limit_val_batches=1", *spoiled])
