@@ -1,8 +1,5 @@
 """Writes that a crash cannot leave half done: write beside the target, then rename."""
 
-import ast
-import functools
-import hashlib
 import json
 import os
 import shutil
@@ -68,22 +65,3 @@ def read_json(path: Path) -> Any:
         raise PlaitError(f"{path} is missing. Copy or download the whole folder again.") from None
     except ValueError as error:
         raise PlaitError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
-
-
-def python_code(path: Path) -> str:
-    """A hash of what a source file does: its code without comments, docstrings or layout."""
-    return _code_hash(path.read_bytes())
-
-
-@functools.lru_cache(256)
-def _code_hash(source: bytes) -> str:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # it cannot have been imported
-        return ""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            del node.body[0]
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()

@@ -21,7 +21,7 @@ from plait.config.structure import structure
 from plait.contract.encoder import Encoder
 from plait.contract.task import Task
 from plait.errors import PlaitError, require, suggest
-from plait.files import python_code
+from plait.source_code import code_hash
 
 Plugin = TypeVar("Plugin", Encoder, Task)
 Class = TypeVar("Class", bound=type)
@@ -161,4 +161,4 @@ def source_of(plugin: type) -> list[str]:
     files += [
         each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
     ]
-    return [python_code(file) for file in dict.fromkeys(files) if file.is_file()]
+    return [code_hash(file) for file in dict.fromkeys(files) if file.is_file()]

@@ -47,21 +47,34 @@ def test_runs_do_not_grow_the_cache_past_its_bound(corpora, monkeypatch):
         train(*corpora["lm"], "trainer.max_steps=1", f"data.max_length={length}")
     assert len(list(Path("cache").rglob("examples.arrow"))) == 3  # the last run's own
     assert all(map(Path.exists, kept))
+    # A new, small entry does not push out the large one that the same run is about to use.
+    prepared, real = [], plait.tasks["lm"].prepare
+
+    def prepare(task, rows):
+        prepared.extend(rows)
+        return real(task, rows)
+
+    monkeypatch.setattr(plait.tasks["lm"], "prepare", prepare)
+    write("new.txt", "the cat")
+    train(*corpora["lm"], "trainer.max_steps=1", "data.max_length=9", "data.test=new.txt")
+    assert [row.text for row in prepared] == ["the cat"]
 
 
 def test_the_least_recently_used_entry_goes_first_and_one_in_use_stays(monkeypatch):
     monkeypatch.setenv("PLAIT_CACHE_GB", "0.0000035")
     folders = [entry(name) for name in "abcd"]
+    cache.trim_cache()
     assert all(map(Path.exists, folders))
     for age, folder in enumerate(folders):
         os.utime(folder, (age, age))
     entry("a")
     cache.release_cache()
     entry("e")
+    cache.trim_cache()
     assert [folder.exists() for folder in folders] == [True, False, False, True]
     monkeypatch.setenv("PLAIT_CACHE_GB", "5 GB")
     with pytest.raises(plait.PlaitError, match="PLAIT_CACHE_GB=5 GB"):
-        entry("f")
+        cache.trim_cache()
 
 
 def test_a_comment_in_the_source_keeps_the_cache_and_a_change_of_code_does_not(monkeypatch):

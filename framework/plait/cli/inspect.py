@@ -12,6 +12,7 @@ from plait.config.overrides import split as split_override
 from plait.config.schema import Config
 from plait.console import say
 from plait.contract.rows import Target
+from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, require_compatible
 from plait.data.split import load_split
 from plait.data.summary import summarise
@@ -44,6 +45,7 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if reading.target is Target.NONE and not (request.sets("task") or request.sets("experiment")):
         reading = Reading(config.data, Target.LABEL, needs_label=False)  # show what there is
     corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
+    trim_cache()
     for entry in joined(
         each for shard in find_shards(config.data)["train"] for each in shard.read(reading)
     ):
@@ -100,6 +102,7 @@ def _scores(
     pairs = "text_pair" in split.columns if predictor.pairs is None else predictor.pairs
     require_compatible(split, blueprint.labels, pairs, reading)
     examples = prepare_examples(split, model.task)
+    trim_cache()
     say(f"{split.name}: {examples.describe()}")
     precision = choose_precision(config.trainer.precision, world.device, training=False)
     with inference(precision, world.device):

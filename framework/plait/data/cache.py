@@ -21,7 +21,8 @@ from filelock import FileLock
 
 from plait.console import say
 from plait.errors import PlaitError, require
-from plait.files import new_folder, python_code, write_json
+from plait.files import new_folder, write_json
+from plait.source_code import code_hash
 
 KINDS = ("rows", "tokenizers", "examples")  # nothing else under PLAIT_CACHE is ever removed
 MANIFEST = "manifest.json"
@@ -47,12 +48,12 @@ def _own_code() -> str:
     files = sorted(
         path for stage in ("reading", "data", "tokenization") for path in core.glob(f"{stage}/*.py")
     )
-    return digest([python_code(path) for path in files])
+    return digest([code_hash(path) for path in files])
 
 
 def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
     """The folder for `key`. If it is missing or damaged, one process fills it while others wait."""
-    folder, limit = cache_root() / kind / digest(_own_code(), key), _size_limit()
+    folder = cache_root() / kind / digest(_own_code(), key)
     if _hold(folder):
         return folder
     try:
@@ -73,7 +74,6 @@ def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
             build(partial)
             write_json(partial / MANIFEST, _checksums(partial))
         require(_hold(folder), f"{folder} reads back wrongly. Set PLAIT_CACHE to another disk.")
-    _evict(limit)
     return folder
 
 
@@ -114,9 +114,12 @@ def _size_limit() -> float:
     return float(named) * 1e9
 
 
-def _evict(limit: float) -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
-    entries = []
+def trim_cache() -> None:
+    """Remove the entries that were used longest ago, until the rest fit.
+
+    Call it once all that a command needs is held, or that could be what is removed.
+    """
+    limit, entries = _size_limit(), []
     for folder in (each for kind in KINDS for each in cache_root().glob(f"{kind}/*")):
         with suppress(OSError):  # another process has just removed it
             if _ENTRY.fullmatch(folder.name):

@@ -10,7 +10,7 @@ import torch
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
 from plait.contract.rows import Target
-from plait.data.cache import cached
+from plait.data.cache import cached, trim_cache
 from plait.data.corpus import DATA_VERSION, Corpus, load_corpus, uses_sample
 from plait.data.examples import Examples, prepare_examples
 from plait.data.summary import summarise
@@ -64,6 +64,7 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
         blueprint.untrained if checkpoint else tuple(dict(model.named_parameters()))
     )
     examples = {name: prepare_examples(split, model.task) for name, split in corpus.splits.items()}
+    trim_cache()
     say(f"tokenizer: {blueprint.tokenizer.vocab_size:,} pieces")
     for name, prepared in examples.items():
         say(f"  {name}: {prepared.describe()}")
