@@ -42,7 +42,9 @@ def test_a_stream_sorted_by_label_trains_the_unstreamed_model():
     [
         (lambda n: n // 500, False),  # the start, which is all that is looked at, has one label
         (lambda n: n // 3, False),
-        (lambda n: int(n > 3), False),
+        (lambda n: int(n > 25), False),
+        (lambda n: n // 60 * 15 + n % 15, False),  # topics one after another, each mixed
+        (lambda n: int(n % 10 < (2 if n < 150 else 8)), False),
         (lambda n: n * n % 11, True),
         (lambda n: int(n % 37 == 5), True),
     ],
@@ -90,3 +92,14 @@ def test_a_stream_of_nothing_but_scored_texts_ends():
         write(f"{name}.txt", "same")
     with pytest.raises(plait.PlaitError, match="no text to train on"):
         next(texts_of(corpus_of(train="a.txt", validation="b.txt"), ["same"]))
+
+
+def test_the_embedded_sample_streams():
+    assert next(texts_of(corpus_of(), ["a"]))
+
+
+def test_a_label_that_the_streams_start_lacks_is_blamed_on_streaming():
+    table("a.csv", ((f"text {n}", n % 2) for n in range(40)))
+    table("b.csv", [("other", 2)])
+    with pytest.raises(plait.PlaitError, match=r"data\.streaming off"):
+        corpus_of(plait.Target.LABEL, train="a.csv", validation="b.csv")

@@ -195,6 +195,12 @@ def test_one_file_is_not_both_trained_on_and_scored(name, role, cli):
     assert cli("data", "data.train=a.txt", f"data.{role}={name}").refuses(f"data.{role} holds out")
 
 
+def test_a_copy_of_the_training_file_is_no_test(cli):
+    write("a.txt", "a\nb\nc\n")
+    write("b.txt", "a\r\nb\r\nc")
+    assert cli("data", "data.train=a.txt", "data.test=b.txt").refuses("b.txt has the very rows")
+
+
 @pytest.mark.parametrize("saved", [False, True])
 @pytest.mark.parametrize(
     ("trained_on", "held", "apart"),

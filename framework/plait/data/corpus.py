@@ -14,8 +14,8 @@ from plait.console import say
 from plait.contract.rows import Target
 from plait.data.cache import digest
 from plait.data.holdout import MOST_ROWS, hold_out
-from plait.data.ordering import is_sorted_by_target
-from plait.data.overlap import require_apart
+from plait.data.ordering import is_grouped_by_target
+from plait.data.overlap import require_apart, require_no_copy
 from plait.data.split import Split, load_split, pieces
 from plait.errors import PlaitError, listing, require
 from plait.reading.entries import Entry, MissingLabel
@@ -98,8 +98,8 @@ def load_corpus(
     stream = shards["train"] if data.streaming else []
     if stream and data_version > 1 and reading.needs_label:
         start = load_split(_head("train", stream, reading), reading)
-        if is_sorted_by_target(start, reading.target):
-            say("The rows are in order of label, so they are read whole, to be shuffled.")
+        if is_grouped_by_target(start, reading.target):
+            say("The rows are grouped by label, so they are read whole, to be shuffled.")
             stream = []
     splits = {}
     for name in SPLITS:
@@ -113,7 +113,15 @@ def load_corpus(
         else:
             splits[name] = load_split(parts, reading)
     corpus = Corpus(splits, splits["train"], reading, stream, data_version)
+    if data_version > 1:
+        require_no_copy(splits)
     for split in splits.values():
+        unseen = sorted(split.about["labels"].keys() - splits["train"].about["labels"].keys())
+        require(
+            not (stream and unseen and reading.needs_label),
+            f"{split.name} has the label {listing(unseen, 3)}, and the start of the stream, where "
+            "labels are collected, has not. Correct it, or turn data.streaming off.",
+        )
         require_compatible(split, corpus.labels, "text_pair" in corpus.whole_train.columns, reading)
     if "validation" not in splits:
         held = hold_out(splits["train"], data.holdout, seed, reading.target, data_version)

@@ -1,22 +1,37 @@
-"""Whether rows are sorted by their target, which a stream's small shuffle cannot undo."""
+"""Whether rows are grouped by their target, which a stream's small shuffle cannot undo."""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait.contract.rows import Target
 from plait.data.split import Split
 
-FEWEST_CHANGES = 0.75  # of those in a shuffled file
+STRETCH = 1000  # rows at most
 
 
-def is_sorted_by_target(split: Split, target: Target) -> bool:
-    """True if neighbours differ in label much less often than chance would have it, or never."""
+def is_grouped_by_target(split: Split, target: Target) -> bool:
+    """True if two rows of one stretch share a label more often than two rows of a shuffled file.
+
+    It is also true of rows that all have one label, as the start of a large sorted file does.
+    """
     if target is Target.LABEL:
-        labels = np.asarray(split.index["label"])
+        labels = np.asarray(split.index["label"], dtype=np.int64)
     elif target is Target.NUMBER:
         values = np.array([float(row.label or "") for row in split])
         labels = np.searchsorted(np.quantile(values, np.linspace(0, 1, 11)), values)
     else:
         return False
-    counts = np.unique(labels, return_counts=True)[1]
-    by_chance = len(labels) - (counts**2).sum() / len(labels)
-    return bool(np.count_nonzero(np.diff(labels)) <= FEWEST_CHANGES * by_chance)
+    stretches = np.arange(len(labels)) // max(2, min(STRETCH, len(labels) // 10))
+    pairs = _equal_pairs(stretches)
+    alike = _equal_pairs(stretches * (labels.max() + 1) + labels)
+    by_chance = pairs * _equal_pairs(labels) / max(1, _equal_pairs(np.zeros_like(labels)))
+    # With few labels it shows as fewer unlike pairs. With many, nearly all are unlike anyway.
+    fewer_unlike = pairs - alike <= 0.9 * (pairs - by_chance)
+    return bool(fewer_unlike or alike > 1.25 * by_chance + 4 * by_chance**0.5)
+
+
+def _equal_pairs(values: NDArray[Any]) -> int:
+    counts = np.unique(values, return_counts=True)[1]
+    return int((counts * (counts - 1) // 2).sum())

@@ -1,12 +1,13 @@
 """Refusing held-out data that is named as training data too."""
 
+from plait.data.split import Split
 from plait.errors import PlaitError, listing
 from plait.reading.shards import Shard
 from plait.reading.table import Reading
 
 
 def require_apart(shards: dict[str, list[Shard]], reading: Reading) -> None:
-    advice = "Name the training files alone, or leave data.validation out to have rows held out."
+    advice = "Name other rows, or the training files alone, with a list or a narrower glob."
     if reading.data.hub:
         advice = "Name slices that do not meet, as in 'data.validation=train[:10%]' and "
         advice += "'data.train=train[10%:]'."
@@ -23,6 +24,16 @@ def require_apart(shards: dict[str, list[Shard]], reading: Reading) -> None:
                 f"data.train includes rows of {listing(dict.fromkeys(shared))}, which data.{name} "
                 f"holds out, so their score would not be true. {advice}"
             )
+
+
+def require_no_copy(splits: dict[str, Split]) -> None:
+    """A copy may stand as validation, to see whether a model can memorise. It is no test."""
+    train, test = splits["train"], splits.get("test")
+    if test and test.fingerprint == train.fingerprint:
+        raise PlaitError(
+            f"{test.name} has the very rows of the training data, so its score would not be true. "
+            "Name other rows with data.test."
+        )
 
 
 def _meet(one: Shard, other: Shard, reading: Reading) -> bool:

@@ -7,7 +7,6 @@ epoch, group, block, and examples used. Every device follows the same stream.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -107,9 +106,8 @@ class Stream:
 
 
 def _require_whole(shard: Shard) -> None:
-    if shard.size:  # a file
-        path = Path(shard.name)
-        require(
-            path.is_file() and path.stat().st_size >= shard.size,
-            f"{path} has been cut short or removed since this run began. Restore it.",
-        )
+    path = shard.path
+    require(
+        path is None or (path.is_file() and path.stat().st_size >= shard.size),
+        f"{path} has been cut short or removed since this run began. Restore it.",
+    )

@@ -50,6 +50,7 @@ class Shard(NamedTuple):
     size: int = 0  # in bytes, if it is a file
     sources: frozenset[Hashable] = frozenset()  # the files or splits that it reads
     part: Slice | None = None  # if it reads only some of their rows
+    path: Path | None = None  # if it is a file
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
@@ -68,7 +69,14 @@ def file_shard(path: Path) -> Shard:
     identity = cache(partial(content_hash, path))
     status = path.stat()
     source = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # under any name
-    return Shard(str(path), partial(read_file, path), identity, status.st_size, frozenset([source]))
+    return Shard(
+        str(path),
+        partial(read_file, path),
+        identity,
+        status.st_size,
+        frozenset([source]),
+        path=path,
+    )
 
 
 def file_shards(key: str, named: Any) -> list[Shard]:
