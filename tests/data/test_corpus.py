@@ -73,6 +73,21 @@ def test_no_text_dominates_the_hold_out(target):
             assert sum(row.label == "1" for row in held) == pytest.approx(200, abs=1)
 
 
+def test_short_frequent_lines_neither_crowd_out_the_text_nor_cost_training_much_of_it():
+    for count, separators in ((2000, 1000), (300, 2700)):
+        rows = [(f"{'word ' * 200}{n}", 0) for n in range(count)] + [("* * *", 0)] * separators
+        for seed in (0, 34, 66):
+            held = held_out(rows, Target.NONE, seed)
+            assert count / 10 <= len({row.text for row in held}) == len(held) <= count / 5
+
+
+def test_a_few_frequent_texts_among_single_ones_stay_in_training():
+    rows = [(f"often {n}", n % 2) for n in range(15)] * 200 + [
+        (f"once {n}", n % 2) for n in range(100)
+    ]
+    assert [row.text[:4] for row in held_out(rows, Target.LABEL, 0)] == ["once"] * 20
+
+
 def test_one_long_text_does_not_dominate_a_score_of_tokens():
     rows = [("long " * 3000, 0)] + [(f"text {n}", 0) for n in range(200)]
     for seed in range(30):

@@ -39,11 +39,9 @@ def _held_out_keys(
     index: NDArray[Any], share: float, target: Target, generator: np.random.Generator
 ) -> NDArray[Any]:
     _, first, copies = np.unique(index["key"], return_index=True, return_counts=True)
-    # A score counts the rows of a table, and the tokens or words of other text.
-    by_row = target in (Target.LABEL, Target.NUMBER)
-    weights = copies if by_row else copies * index["size"][first]
-    usual = np.quantile(weights, 0.9, method="lower")
-    light = weights <= max(2 * usual, MOST_WEIGHT * share * weights.sum())
+    light = _is_light(copies, 0.5, share)
+    if target not in (Target.LABEL, Target.NUMBER):  # the score counts tokens or words
+        light &= _is_light(copies * index["size"][first], 0.9, share)
     first, copies = first[light], copies[light]
 
     if target is Target.NONE:
@@ -56,9 +54,15 @@ def _held_out_keys(
     return np.asarray(index["key"][first[taken]])
 
 
+def _is_light(weights: NDArray[Any], quantile: float, share: float) -> NDArray[np.bool_]:
+    """Which texts would not dominate the score, or are near enough to the usual weight."""
+    usual = np.quantile(weights, quantile, method="lower")
+    return np.asarray(weights <= max(2 * usual, MOST_WEIGHT * share * weights.sum()))
+
+
 def _spare(texts: Any, share: float) -> Any:
-    """How many of some texts may be held out, if others are too frequent to be. Never all."""
-    return np.floor(texts * (1 + share) / 2).astype(int)
+    """How many of some texts may be held out, to make up for others that may not. Never all."""
+    return np.minimum(np.ceil(texts * 2 * share), np.floor(texts * (1 + share) / 2)).astype(int)
 
 
 def _in_passages(
