@@ -149,3 +149,8 @@ class SetRate(pl.Callback):
 class KeepPath(pl.Callback):
     def state_dict(self):
         return {"where": Path("somewhere")}
+
+
+class AskToStop(AtStep):
+    def act(self, module):
+        module.trainer.should_stop = True

@@ -1,6 +1,7 @@
 """model/ is only ever replaced by a model that scored better on the same rows."""
 
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,42 @@ def test_scores_on_other_rows_are_not_compared():
     second = plait.train(["resume=run", "trainer.limit_val_batches=1", *spoiled])
     assert saved_model() == before
     assert second.metrics["validation"] == first.metrics["validation"]
+
+
+def test_a_model_chosen_on_all_rows_is_not_given_up_for_a_gain_on_a_few():
+    """Further training helps on the first validation row, and harms on the others."""
+    write("a.txt", "a b c d e f\n" * 20 + "a b\n")
+    write("b.txt", "a b c d e f\n" + "f f a a d b\n" * 3)
+    settings = "task=lm", "task.pack=false", "data.train=a.txt", "data.validation=b.txt"
+    first = train(*settings, *RUN, "batch_size=1", "optim.lr=1e-2", "trainer.max_steps=4")
+    for steps in (20, 30):
+        again = plait.train(
+            ["resume=run", "trainer.limit_val_batches=1", f"trainer.max_steps={steps}"]
+        )
+        assert again.metrics["validation"] == first.metrics["validation"]
+
+
+def test_a_resume_that_cannot_start_leaves_the_run_finished(corpora, cli):
+    train(*corpora["lm"], *RUN)
+    write("run/model/model.safetensors", saved_model()[:100])
+    assert cli("train", "resume=run", "trainer.max_steps=20").refuses("delete run/model")
+    assert Path("run/metrics.json").exists()
+
+
+@pytest.mark.parametrize("sanity", [0, 1])
+def test_a_signal_while_a_resume_scores_its_model_is_heard(sanity, corpora, monkeypatch):
+    train(*corpora["lm"], *RUN)
+    real = plait.tasks["lm"].score
+
+    def score(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return real(*arguments)
+
+    monkeypatch.setattr(plait.tasks["lm"], "score", score)
+    with pytest.raises(RunFailed, match="SIGTERM"):
+        plait.train(
+            ["resume=run", "trainer.max_steps=20", f"trainer.num_sanity_val_steps={sanity}"]
+        )
 
 
 def test_a_limited_score_is_not_reported_as_the_whole(corpora):

@@ -84,6 +84,12 @@ def test_the_averaged_model_is_scored_saved_and_resumed(averaging, corpora, trai
     assert plait.train(["resume=broken"]).metrics["validation"] == run.metrics["validation"]
 
 
+def test_an_average_that_has_not_begun_is_the_present_model(corpora, trained):
+    late = stock("EMAWeightAveraging", update_starting_at_step=100)
+    run, plain = train("encoder=bert", *corpora["lm"], *late), trained("bert", "lm")
+    assert run.metrics["validation"] == plain.metrics["validation"]
+
+
 def test_callbacks_can_monitor_the_training_loss(corpora):
     run = train(
         *corpora["lm"],
@@ -93,6 +99,7 @@ def test_callbacks_can_monitor_the_training_loss(corpora):
         *stock("ModelCheckpoint", monitor="train/loss", save_last=True),
     )
     assert run.metrics["step"] == 8
+    assert "Stopping early: a callback" in (run.run_dir / "train.log").read_text()
     saved = torch.load(run.run_dir / "lightning/last.ckpt")["state_dict"]
     torch.testing.assert_close(saved["model.head.bias"], last_weights(run.run_dir)["head.bias"])
 

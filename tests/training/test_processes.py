@@ -84,6 +84,9 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
         for number, (encoder, task, *extra) in enumerate(CASES)
         for micro in ("null", 3)
     }
+    for validating in (False, True):  # asked of one rank only
+        asking = meddle("AskToStop", step=4 if validating else 3, rank=1, validating=validating)
+        runs[f"stop-{validating}"] = [*SMALL, *corpora["lm"], *EXACT, *asking]
     write("many.py", SCRIPT.format(runs=runs))
     common = [
         sys.executable,
@@ -99,6 +102,8 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
             for rank in (0, 1)
         ]
     assert [agent.wait(400) for agent in agents] == [0, 0], Path("output").read_text()[-6000:]
+    stops = [json.loads(Path(f"stop-{each}/metrics.json").read_text()) for each in (False, True)]
+    assert [each["step"] for each in stops] == [3, 4]
     # One of these that is still at work as Python shuts down aborts the process.
     assert "gloo" not in Path("threads-0").read_text() + Path("threads-1").read_text()
     for number, (encoder, task, *extra) in enumerate(CASES):

@@ -13,6 +13,7 @@ from pytorch_lightning.callbacks import Timer, WeightAveraging
 
 from plait.console import say
 from plait.data.corpus import Corpus
+from plait.errors import PlaitError
 from plait.files import replacing
 from plait.model.model import require_readable
 from plait.model.weights import read_pickle
@@ -26,10 +27,16 @@ _say_once = functools.cache(say)
 def read_checkpoint(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
-    checkpoint = read_pickle(path)
+    try:
+        checkpoint = read_pickle(path)
+    except PlaitError as error:
+        advice = "Or start a new run from this one's model, with encoder=pretrained encoder.path=."
+        raise PlaitError(f"{error} {advice}") from None
     require_readable(checkpoint, path, CHECKPOINT_VERSION)
     if checkpoint["format_version"] == 1:
-        checkpoint["data_version"] = 1
+        state, checkpoint["data_version"] = checkpoint["state"], 1
+        state["limits"] = [None] * len(state["validations"])  # not known, and this is the safe one
+        state["first_loss"] = state["losses"][0][1] if state["losses"] else None
     return checkpoint
 
 

@@ -40,8 +40,12 @@ class Checkpointer(pl.Callback):
 
     def on_train_start(self, *_: Any) -> None:
         # Lightning's handlers exit 0 with no checkpoint, and hang if only one rank is signalled.
+        # It installs them just before this hook or the sanity check, so this callback comes first.
         self.handlers.enter_context(on_stop_signals(self._hear))
         self.saved_at = time.monotonic()
+
+    def on_sanity_check_start(self, *_: Any) -> None:
+        self.on_train_start()
 
     def on_train_end(self, *_: Any) -> None:
         self.handlers.close()
@@ -107,6 +111,8 @@ class Checkpointer(pl.Callback):
         self.world.gather(None)  # nobody leaves until the checkpoint is written
         if status == 128 + signal.SIGUSR1 and self.world.rank == 0:
             slurm.requeue()
+        if not self.state.step:
+            raise RunFailed(f"{reason} before the first step.", status)
         raise RunFailed(
             f"{reason} and saved at step {self.state.step:,}. To continue:\n"
             f"  {command('train', f'resume={self.folder.path}')}",

@@ -12,30 +12,32 @@ from plait.files import write_json
 from plait.training.best_model import BestModel
 from plait.training.checkpointer import Checkpointer
 from plait.training.divergence import require_finite
+from plait.training.logs import Logs
 from plait.training.module import Module
 from plait.training.yardstick import YARDSTICK_VERSION, yardstick
 
 
 class Keeper(pl.Callback):
     def __init__(
-        self, module: Module, best: BestModel, checkpointer: Checkpointer, interval: int
+        self, module: Module, best: BestModel, checkpointer: Checkpointer, logs: Logs, interval: int
     ) -> None:
         self.module, self.best, self.checkpointer = module, best, checkpointer
         self.config, self.state, self.world = module.config, module.state, module.world
-        self.logs, self.interval = checkpointer.logs, interval
+        self.logs, self.interval = logs, interval
 
     def is_done(self) -> bool:
         patience = self.config.early_stopping.patience
         return self.state.step >= self.module.steps or self.state.stale >= (patience or math.inf)
 
     def on_train_start(self, *_: Any) -> None:
+        if self.world.rank == 0:
+            self.module.folder.metrics.unlink(missing_ok=True)  # the run is no longer finished
         self.logs.restart_clock()
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         step, options = self.state.step, self.config.trainer
         regular = step % self.interval == 0 and options.limit_val_batches != 0
-        (stopping,) = self.world.add_up([trainer.should_stop and step >= (options.min_steps or 0)])
-        validates = regular or stopping or step == self.module.steps
+        validates = self._is_asked_to_stop(trainer) or regular or step == self.module.steps
         if validates or step % options.log_every_n_steps == 0:
             self.logs.log_training()
         # Lightning counts from where this process started, so we tell it step by step.
@@ -43,16 +45,20 @@ class Keeper(pl.Callback):
         if not validates:
             self.checkpointer.between_steps()
 
+    def _is_asked_to_stop(self, trainer: pl.Trainer) -> bool:
+        """By a callback on any process. All must then stop, or they would wait for each other."""
+        (asked,) = self.world.add_up([trainer.should_stop])
+        trainer.should_stop = bool(asked)
+        return trainer.should_stop and self.state.step >= (self.config.trainer.min_steps or 0)
+
     def on_validation_end(self, trainer: pl.Trainer, _: Any) -> None:
         if trainer.sanity_checking:
             return
         state, metrics, monitor = self.state, self.module.validation, self.best.monitor
         require_finite(self.module, metrics["loss"], "validation loss")
         numbers = {name: value for name, value in metrics.items() if isinstance(value, float)}
-        state.last, state.last_is_limited = (
-            metrics,
-            self.config.trainer.limit_val_batches is not None,
-        )
+        state.last = metrics
+        state.limits.append(self.config.trainer.limit_val_batches)
         state.validations.append({"step": state.step, "seconds": state.seconds, **numbers})
         self.logs.log({f"validation/{name}": value for name, value in numbers.items()})
 
@@ -64,9 +70,12 @@ class Keeper(pl.Callback):
         shown = ", ".join(f"{name} {numbers[name]:.4f}" for name in names)
         note = " (best so far)" if self.best.is_latest else ""
         say(f"step {state.step:,}: validation {shown}{note}")
-        if self.is_done() and state.step < self.module.steps:
-            waited = counted(state.stale, "validation")
-            say(f"Stopping early: {monitor} has not improved in {waited}.")
+        asked = self._is_asked_to_stop(trainer)
+        if state.step < self.module.steps and (asked or self.is_done()):
+            reason = "a callback or trainer.max_time asked for it"
+            if self.is_done():
+                reason = f"{monitor} has not improved in {counted(state.stale, 'validation')}"
+            say(f"Stopping early: {reason}.")
             trainer.should_stop = True
 
         if state.best != before or trainer.should_stop or self.is_done():

@@ -66,18 +66,15 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         every = config.trainer.val_check_interval
         every = every or (config.trainer.check_val_every_n_epoch or 1) * data.plan.steps_per_epoch
         best = BestModel(module, validation)
-        checkpointer = Checkpointer(module, prepared.corpus, Logs(module))
-        keeper = Keeper(module, best, checkpointer, every)
+        logs = Logs(module)
+        checkpointer = Checkpointer(module, prepared.corpus, logs)
+        keeper = Keeper(module, best, checkpointer, logs, every)
         data.fetch = checkpointer.fetch
-        first: list[pl.Callback] = [Restore(checkpoint)] if checkpoint else []
-        first += [RateSchedule(), best]
-        last = [
-            checkpointer,
-            keeper,
-            Progress(state, data.steps, config.trainer.enable_progress_bar),
-        ]
+        restore = [Restore(checkpoint)] if checkpoint else []
+        progress = Progress(state, data.steps, config.trainer.enable_progress_bar)
+        callbacks = [checkpointer, *restore, RateSchedule(), best, *callbacks, keeper, progress]
         with lightning_errors():
-            trainer = build_trainer(config, world, folder, loggers, [*first, *callbacks, *last])
+            trainer = build_trainer(config, world, folder, loggers, callbacks)
 
         world.gather(None)  # everyone has looked at the folder before anyone writes to it
         if world.rank == 0:
@@ -87,8 +84,6 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         keeper.write_history()  # a crash may have left it behind the checkpoint, or ahead
         try:
             if not keeper.is_done():
-                if world.rank == 0:
-                    folder.metrics.unlink(missing_ok=True)
                 _announce(config, module, trainer, folder)
                 with data.workers, lightning_errors():
                     trainer.fit(module, datamodule=data)
@@ -136,9 +131,11 @@ def _ready(config: Config, prepared: Prepared, data: DataModule) -> list[str]:
         scorer = Scorer(model.eval(), World(torch.device("cpu")))
         scorer.update(trial)
         scores = [
-            name for name, value in scorer.metrics(0).items() if isinstance(value, float | None)
+            name
+            for name, value in scorer.metrics(0).items()
+            if isinstance(value, float | None) and not name.startswith("baseline_")
         ]
-        require_choice("monitor", config.monitor, [*scores, model.task.objective])
+        require_choice("monitor", config.monitor, {*scores, model.task.objective})
     model.train()
     if config.compile:
         model.encoder.compile_layers()
@@ -164,7 +161,7 @@ def _final_metrics(module: Module, prepared: Prepared, best: BestModel) -> dict[
     def scored(name: str) -> dict[str, Any]:
         return score(model, examples[name], world, config)
 
-    limited = state.last_is_limited or config.trainer.limit_val_batches is not None
+    limited = state.limits[-1] is not None or config.trainer.limit_val_batches is not None
     last = scored("validation") if limited else state.last
     require_finite(module, last["loss"], "validation loss")
     require_near_baseline(module, last)

@@ -13,8 +13,8 @@ class RunState:
     first_loss: float | None = None  # before any update
     losses: list[list[float]] = field(default_factory=list)  # [step, mean loss since the last]
     validations: list[dict[str, Any]] = field(default_factory=list)  # single numbers only
+    limits: list[float | None] = field(default_factory=list)  # each one's limit_val_batches
     last: dict[str, Any] = field(default_factory=dict)  # the latest validation in full
-    last_is_limited: bool = False  # to some of the rows, by trainer.limit_val_batches
     best: list[float] | None = None  # higher is better: the monitored metric, then minus the loss
     stale: int = 0  # validations since the monitored metric improved
 
