@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import plait
-from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, wait_until, write
+from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, train, wait_until, write
 from meddlers import meddle
 from plait.config.compose import Request, compose
 from plait.sweeping import report as reporting
@@ -293,3 +293,17 @@ def test_parallel_trials_use_the_gpus_that_were_named(devices, used, monkeypatch
         visible = share_of_machine(config, slot).get("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
         numbers = [4, 5] if devices == "[4,5]" else range(len(expected))
         assert "".join(visible.split(",")[n] for n in numbers) == expected
+
+
+def test_a_study_of_format_version_1_keeps_its_hold_out(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/fixtures/version_1/stopped_on_other_rows", "saved")
+    os.chdir("saved")
+    old, request = plait.train(["resume=passages"]), Request(["seed=0,1"])
+    journal, rows = tmp_path / "study.journal", []
+    for _ in ("new", "old"):
+        for key, value in Study(read_space(request), tmp_path).trial_environment().items():
+            monkeypatch.setenv(key, value)
+        run = train("task=lm", "data.train=repeated.txt", "trainer.max_steps=1")
+        rows.append(run.metrics["validation"]["rows"])
+        journal.write_text(journal.read_text().replace(',"data_version":2', ""))
+    assert rows[0] != rows[1] == old.metrics["validation"]["rows"]

@@ -25,6 +25,7 @@ from plait.reading.table import Reading, is_number
 SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
 HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
 DATA_VERSION = 2  # of the rules that choose a run's rows. A resumed run keeps those it began with.
+STUDY_DATA_VERSION = "PLAIT_DATA_VERSION"  # the variable by which a study gives its trials its own
 
 
 @dataclasses.dataclass

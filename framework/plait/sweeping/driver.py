@@ -99,10 +99,11 @@ class Driver:
                 request = study.space.request(trial.params).plus(*own)
             arguments = ["train", *request.arguments()]
             log = study.folder / "logs" / f"{folder.path.name}.log"
+            environment = study.trial_environment()
             job = (
-                self.cluster.add(arguments, log)
+                self.cluster.add(arguments, log, environment)
                 if self.cluster
-                else LocalJob(arguments, log, share_of_machine(config, slot))
+                else LocalJob(arguments, log, environment | share_of_machine(config, slot))
             )
             self.running[slot] = trial, job
             write_results(study)

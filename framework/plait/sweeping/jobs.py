@@ -21,6 +21,7 @@ from plait.processes.children import Child, cores
 from plait.processes.world import accelerator_of
 
 LEASE_SECONDS = 20  # how long a launched trial goes on without a sign of life from the driver
+Launch = tuple[list[str], Path, dict[str, str]]  # a trial's arguments, log and environment
 
 
 class LocalJob:
@@ -71,12 +72,12 @@ class Cluster:
         self.hydra = hydra_for(Request())
         overrides = [*overrides, f"hydra.sweep.dir={quote(str(self.folder))}"]
         self.config = self.hydra.compose_config("config", overrides, RunMode.MULTIRUN)
-        self.trials: list[tuple[list[str], Path]] = []
+        self.trials: list[Launch] = []
         self.error = "Its job ended without a result."
         self.thread = threading.Thread(target=self._launch, daemon=True)
 
-    def add(self, arguments: list[str], log: Path) -> "ClusterJob":
-        self.trials.append((arguments, log.absolute()))
+    def add(self, arguments: list[str], log: Path, environment: dict[str, str]) -> "ClusterJob":
+        self.trials.append((arguments, log.absolute(), environment))
         log.with_suffix(".outcome").unlink(missing_ok=True)
         return ClusterJob(self, log.with_suffix(".outcome"))
 
@@ -119,10 +120,10 @@ class ClusterJob:
         return self.cluster.error if over else None
 
 
-def _run_launched(trials: list[tuple[list[str], Path]], lease: Path, config: Any) -> None:
+def _run_launched(trials: list[Launch], lease: Path, config: Any) -> None:
     """The body of a launched job."""
-    arguments, log = trials[config.trial]
-    job = LocalJob(arguments, log, {})
+    arguments, log, environment = trials[config.trial]
+    job = LocalJob(arguments, log, environment)
     heard, heard_at, abandoned = "", time.monotonic(), False
     while (outcome := job.outcome()) is None:
         time.sleep(1)

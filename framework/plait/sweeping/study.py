@@ -11,6 +11,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import Trial, TrialState
 
 from plait.config.structure import flatten
+from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION
 from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
 from plait.model.model import FORMAT_VERSION, require_readable
@@ -90,7 +91,7 @@ class Study:
         settings = {key: value for key, value in settings.items() if key not in FREE_KEYS}
         if "sweep" not in self.optuna.user_attrs:
             described = {"format_version": FORMAT_VERSION, "space": ranges, "settings": settings}
-            self.optuna.set_user_attr("sweep", described)
+            self.optuna.set_user_attr("sweep", described | {"data_version": DATA_VERSION})
         saved = self.optuna.user_attrs["sweep"]
         require_readable(saved, self.folder / JOURNAL)
         changed = [
@@ -116,6 +117,10 @@ class Study:
             fingerprint = vocabulary_fingerprint(read_backend(tokenizer))
             history["yardstick"] = yardstick(located(saved_config(folder)), fingerprint)
             write_json(folder.history, history | {"yardstick_version": YARDSTICK_VERSION})
+
+    def trial_environment(self) -> dict[str, str]:
+        """All trials hold out their rows by the rules that the first did, so that they compare."""
+        return {STUDY_DATA_VERSION: str(self.optuna.user_attrs["sweep"].get("data_version", 1))}
 
     def run_folder(self, number: int) -> RunFolder:
         return RunFolder(self.folder / f"trial-{number:03}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
 from plait.contract.rows import Target
 from plait.data.cache import cached, trim_cache
-from plait.data.corpus import DATA_VERSION, Corpus, load_corpus, uses_sample
+from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, uses_sample
 from plait.data.examples import Examples, prepare_examples
 from plait.data.summary import summarise
 from plait.errors import require
@@ -41,7 +42,8 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None) -> Prepared:
     blueprint = _inherited(config, source) if source else None  # may refuse, so it comes first
 
     task = tasks[config.task["name"]]
-    version = checkpoint["data_version"] if checkpoint else DATA_VERSION
+    version = int(os.environ.get(STUDY_DATA_VERSION, DATA_VERSION))
+    version = checkpoint["data_version"] if checkpoint else version
     reading = Reading(config.data, task.target)
     corpus = load_corpus(config.data, reading, config.seed, data_version=version)
     for line in summarise(corpus):
