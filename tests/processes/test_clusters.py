@@ -38,7 +38,7 @@ SHELL = {"SLURM_JOB_NAME": "interactive", "SLURM_PTY_PORT": "1"}
 )
 def test_only_sruns_tasks_are_ranks(variables, terminal, sizes, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(variables))
-    monkeypatch.setattr(os, "isatty", lambda _: terminal)
+    monkeypatch.setattr("psutil.Process.terminal", lambda _: "/dev/pts/0" if terminal else None)
     assert started_by_launcher() == bool(sizes)
     found = os.environ.get("WORLD_SIZE"), os.environ.get("LOCAL_WORLD_SIZE")
     assert found == (sizes or (None, None))

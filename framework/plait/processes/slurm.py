@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import psutil
+
 from plait.errors import require
 
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here up: the batch script, or salloc's shell
@@ -12,12 +14,13 @@ def is_one_of_several_tasks() -> bool:
     """Whether srun started this process, beside others.
 
     sbatch and salloc give their one shell the job's task count too, but not a step of its own.
-    `srun --pty` gives a step's first task a terminal, at which someone types lone commands.
+    `srun --pty` gives a step's first task a controlling terminal, at which someone types lone
+    commands, and which `nohup` leaves in place.
     """
     environ = os.environ
     step = environ.get("SLURM_STEP_ID") or environ.get("SLURM_STEPID", "")
     in_step = step.isdecimal() and int(step) < FIRST_SPECIAL_STEP
-    typed = "SLURM_PTY_PORT" in environ and any(map(os.isatty, range(3)))
+    typed = "SLURM_PTY_PORT" in environ and psutil.Process().terminal() is not None
     return in_step and not typed and _tasks() > 1
 
 
