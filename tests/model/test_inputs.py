@@ -133,6 +133,8 @@ def test_a_tables_column_names_are_not_answered(kind, trained):
     assert len(model.predict(pandas.Series(["cat", "soup", "old"]))) == 3
     with pytest.raises(plait.PlaitError, match="no order"):
         model.predict({"cat", "soup"})
+    with pytest.raises(plait.PlaitError, match=r"not a \w+Path"):
+        model.predict(Path("a.csv"))
 
 
 def test_a_setting_among_the_texts_works_or_is_refused(trained, cli):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -108,7 +109,15 @@ def test_a_cross_encoder_takes_pairs(mark, cli):
         write("model/config_sentence_transformers.json", '{"model_type": "CrossEncoder"}')
     assert cli("predict", "model", *PAIR).lines == expected
     assert cli("predict", "model", "--input", write("a.txt", "\t".join(PAIR))).lines == expected
-    assert cli("predict", "model", "a").refuses("takes pairs")
+    for texts in (["a"], ["a", "b\tc", "d", "e\tf"]):
+        assert cli("predict", "model", *texts).refuses("takes pairs")
+    by_place = (
+        "--input",
+        write("a.csv", "query,passage\n" + f"{','.join(PAIR)}\n" * 2),
+        "data.text=0",
+    )
+    assert cli("predict", "model", *by_place, "data.text_pair=1").refuses("'query'", "data.header")
+    assert plait.load("model").predict(np.array([PAIR])) == expected
     with pytest.raises(plait.PlaitError, match="takes pairs"):
         plait.load("model").predict(list(PAIR))
 

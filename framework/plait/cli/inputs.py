@@ -67,8 +67,13 @@ def rows_from_texts(texts: list[str], predictor: Predictor) -> list[Row]:
             f"These {len(texts)} texts could be pairs, and {predictor.name} {SAY_WHICH}",
         )
         return list(map(Row, texts))
-    parts = [part for text in texts for part in text.split("\t")]
-    require(len(parts) % 2 == 0, f"{predictor.name} takes pairs of texts. Give two for each input.")
+    tabbed = all(text.count("\t") == 1 for text in texts)
+    parts = [part for text in texts for part in text.split("\t")] if tabbed else texts
+    require(
+        tabbed or (len(texts) % 2 == 0 and not any("\t" in text for text in texts)),
+        f"{predictor.name} takes pairs of texts. Give two arguments with no tab in them for each "
+        "input, or put one tab between the two texts of every argument.",
+    )
     return list(map(Row, parts[::2], parts[1::2]))
 
 

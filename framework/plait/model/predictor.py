@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -178,7 +179,7 @@ class Predictor:
 
 
 def _is_pair(value: Any) -> bool:
-    parts = value if isinstance(value, list | tuple) else ()
+    parts = value if isinstance(value, list | tuple | np.ndarray) else ()
     return len(parts) == 2 and all(isinstance(part, str) for part in parts)
 
 
@@ -194,6 +195,7 @@ def _rows(texts: Texts) -> Iterator[Row]:
         not isinstance(texts, set | frozenset),
         f"A {kind} has no order by which to match the answers to the texts. Give a list.",
     )
+    require(isinstance(texts, Iterable), f"Give a text or a list of them, not a {kind}.")
     for text in [texts] if isinstance(texts, str) else texts:
         if isinstance(text, str):
             yield Row(text)

@@ -109,7 +109,7 @@ def choose_columns(
         if reading.target is Target.LABEL and "label" in found:
             _refuse_likely_header(where, _lone_first(values[found["label"]]), "a rare label")
         # A header that is answered as an input puts every answer beside the wrong row.
-        if any(not name.isdecimal() for name in remembered.values()):
+        if reading.may_pair or any(not name.isdecimal() for name in remembered.values()):
             _refuse_likely_header(where, _short_first(values[found["text"]]), "a short text")
     return found
 
