@@ -19,7 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 510
 GRACE = 5  # for an interrupted part to print what it has found
-MOST_LINES = 25  # of one part in the report
+FIRST_LINES, LAST_LINES = 10, 20  # of a part's output, if it is long
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
 MACHINE = """
 import platform, torch, transformers
@@ -50,14 +50,16 @@ class Report:
         self.path.write_text(self.text, encoding="utf-8")
 
     def run(self, part: Part) -> str:
-        """Run a part for as long as it may take, and add the end of its output."""
+        """Run a part for as long as it may take, and add its output."""
         self.add(f"## {part.title}\n")
         started = time.monotonic()
         allowed = min(part.seconds, self.deadline - started - GRACE)
         outcome, output = ("Not run: out of time", "") if allowed < 1 else self._call(part, allowed)
         self.passed &= outcome == "Done"
         lines = [line[:200] for line in output.splitlines() if line.strip()]
-        shown = "\n".join(lines[-MOST_LINES:])
+        if len(lines) > FIRST_LINES + LAST_LINES:
+            lines[FIRST_LINES:-LAST_LINES] = ["..."]
+        shown = "\n".join(lines)
         if shown and not all(line.startswith("|") for line in lines):
             shown = f"```text\n{shown}\n```"
         self.add(f"{shown}\n\n{outcome}, after {time.monotonic() - started:.0f} s.\n".lstrip())
@@ -92,6 +94,7 @@ class Report:
 def measurements(corpus: Path, text: str | None, on_gpu: bool) -> list[Part]:
     tests = ["-m", "pytest", "-m", "gpu", "-q", "-rfE", "--tb=no", "-p", "no:cacheprovider"]
     tests += ["--disable-warnings", f"-n={min(8, max(1, (os.cpu_count() or 1) // 2))}"]
+    tests += [f"--basetemp={corpus.with_name('tests')}"]  # or it stops to clear older runs' files
     bench = ["benchmarks/throughput.py", "--device=cuda" if on_gpu else "--rehearse"]
     bench += [f"--tokenizer={corpus}", f"--text={text or corpus / 'text.txt'}"]
     natural, full, eager = "--only=natural", "--only=full", "--without=compiled"
