@@ -15,7 +15,7 @@ from plait.console import say
 from plait.contract.rows import Row, Target
 from plait.contract.task import Decoding
 from plait.contract.tokens import Tokens
-from plait.errors import listing, require
+from plait.errors import PlaitError, listing, require
 from plait.model.folder import open_model
 from plait.model.model import Model
 from plait.model.precision import choose_precision, inference
@@ -54,10 +54,10 @@ class Predictor:
 
         An LM takes `max_new_tokens`, `temperature`, `top_k` and `seed`; an MLM takes `top_k`.
         """
-        require(
-            self.pairs is False or not (isinstance(texts, tuple) and _is_pair(texts)),
-            f"{texts!r} could be one pair or two texts. Write [(a, b)] for a pair, or [a, b].",
-        )
+        if self.pairs is not False and isinstance(texts, tuple) and _is_pair(texts):
+            raise PlaitError(
+                f"{texts!r} could be one pair or two texts. Write [(a, b)] for a pair, or [a, b]."
+            )
         return list(self.predict_rows(_rows(texts), self.decoding(decoding)))
 
     def encode(self, texts: Texts) -> Encoding:

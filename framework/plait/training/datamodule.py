@@ -39,7 +39,7 @@ class DataModule(pl.LightningDataModule):
     """The whole run is one Lightning epoch, which starts at whichever step comes next."""
 
     steps: int  # the run's length
-    fetch: Callable[[Iterator[Step]], Step]  # `next`, or a stand-in that saves if it fails
+    fetch: Callable[[Iterator[Step]], Step]  # as `next`, but it saves the run if that fails
 
     def __init__(self, config: Config, prepared: Prepared, world: World, state: RunState) -> None:
         super().__init__()
