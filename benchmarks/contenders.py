@@ -51,7 +51,7 @@ def plait_loop(case: dict[str, Any], turns: Turns) -> None:
     import pytorch_lightning as pl
 
     from plait.cli.main import main
-    from plait.contract import products
+    from plait.nn import products
 
     products.PREFER_ONEDNN &= not case.get("mkl")
 

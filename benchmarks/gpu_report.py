@@ -23,7 +23,7 @@ FIRST_LINES, LAST_LINES = 10, 20  # of a part's output, if it is long
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
 MACHINE = """
 import platform, torch, transformers
-from plait.processes.children import cores
+from plait.engine.processes.children import cores
 name = torch.cuda.get_device_name() if torch.cuda.is_available() else "none"
 print(f"GPU: {name}. {cores()} cores, Python {platform.python_version()}, ", end="")
 print(f"torch {torch.__version__}, transformers {transformers.__version__}.")

@@ -17,10 +17,10 @@ from typing import Any
 import torch
 
 from plait.config.compose import Request, compose
-from plait.contract.products import PREFER_ONEDNN, project
 from plait.data.corpus import SAMPLE_FOLDER
-from plait.data.plan import Plan
-from plait.training.preparation import prepare
+from plait.data.plan import BatchPlan
+from plait.nn.products import PREFER_ONEDNN, project
+from plait.run.preparation import prepare
 
 ROUNDS = 8
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
@@ -185,7 +185,7 @@ class Contest:
         model, examples = prepared.model, prepared.examples["train"]
         whole = len(examples) // config.batch_size  # a short batch would compile the peer anew
         lanes = model.task.carries_state(model.encoder)
-        plan = Plan(examples.take, len(examples), config.batch_size, config.seed, lanes, whole)
+        plan = BatchPlan(examples.take, len(examples), config.batch_size, config.seed, lanes, whole)
         warmup = 1 + max(1, case.steps // 2)
         steps = [plan[n].examples for n in range(warmup + ROUNDS * (self.lead + case.steps))]
         (scratch / "rows.jsonl").write_text("".join(json.dumps(rows) + "\n" for rows in steps))

@@ -19,10 +19,10 @@ import transformers
 
 from contenders import peer_model
 from plait.config.compose import Request, compose
-from plait.data.plan import Plan
-from plait.data.steps import Divider
+from plait.data.plan import BatchPlan
+from plait.data.steps import Collator
 from plait.plotting import figure
-from plait.training.preparation import prepare
+from plait.run.preparation import prepare
 
 Curve = list[tuple[float, float]]  # seconds of training, and held-out loss
 
@@ -57,11 +57,11 @@ def classic(overrides: list[str], options: argparse.Namespace) -> Curve:
     optimizer = torch.optim.AdamW(groups, fused=True)
     collate, plan = (
         transformers.DataCollatorForLanguageModeling(tokenizer),
-        Plan(train.take, len(train), 32, 0),
+        BatchPlan(train.take, len(train), 32, 0),
     )
-    scoring = Plan(held_out.take, len(held_out), 32, None)
+    scoring = BatchPlan(held_out.take, len(held_out), 32, None)
     batches = [
-        Divider(task, False)(scoring[step]).batches[0].to(model.device)
+        Collator(task, False)(scoring[step]).batches[0].to(model.device)
         for step in range(scoring.steps_per_epoch)
     ]
 

@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import plait
 from plait.config.schema import DataConfig, TokenizerConfig
-from plait.reading.entries import joined
-from plait.reading.shards import read_file
-from plait.reading.table import Reading
+from plait.sources.entries import joined
+from plait.sources.shards import read_file
+from plait.sources.table import Reading
 from plait.tokenization.learning import learn_tokenizer
 
 ROOT = Path(__file__).parent.parent

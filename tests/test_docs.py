@@ -11,8 +11,8 @@ import pytest
 import plait
 from helpers import ROOT, write_corpora
 from plait.config.schema import Config
-from plait.config.structure import keys_of
-from plait.registry import config_class
+from plait.contract.registry import config_class
+from plait.contract.structure import keys_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

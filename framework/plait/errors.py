@@ -55,7 +55,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

@@ -14,14 +14,15 @@ from plait import (
     KeyTable,
     Tokens,
     Transform,
+    Transformer,
+    TransformerConfig,
+    TransformerConversion,
+    TransformerLayer,
     dropout,
     encoders,
     linear,
     require,
 )
-
-from ._conversion import TransformerConversion
-from ._transformer import Layer, Transformer, TransformerConfig
 
 _VOCABULARY: KeyTable = {
     "transform.dense": "cls.predictions.transform.dense",
@@ -92,7 +93,7 @@ class BertConversion(TransformerConversion):
         }
 
 
-class BertLayer(Layer):
+class BertLayer(TransformerLayer):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
         width, inner = config.hidden_size, config.intermediate_size or 4 * config.hidden_size

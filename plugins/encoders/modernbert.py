@@ -14,6 +14,10 @@ from plait import (
     KeyTable,
     Tokens,
     Transform,
+    Transformer,
+    TransformerConfig,
+    TransformerConversion,
+    TransformerLayer,
     dropout,
     encoders,
     linear,
@@ -22,9 +26,6 @@ from plait import (
     require_choice,
     require_positive,
 )
-
-from ._conversion import TransformerConversion
-from ._transformer import Layer, Transformer, TransformerConfig
 
 _TRANSFORM: KeyTable = {"transform.dense": "head.dense", "transform.norm": "head.norm"}
 _LABELS: KeyTable = _TRANSFORM | {"output": "classifier"}
@@ -112,7 +113,7 @@ def _norm(config: TransformerConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, config.norm_eps, bias=False)
 
 
-class ModernLayer(Layer):
+class ModernLayer(TransformerLayer):
     cosines: Tensor
     sines: Tensor
 

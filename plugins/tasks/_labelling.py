@@ -1,50 +1,12 @@
 """The head and the metrics that the supervised tasks share."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-from plait import Encoder, dropout, linear
+from torch import Tensor
 
 CONFUSION_LABELS = 30  # the commonest ones; a larger matrix cannot be read
-
-
-class LinearHead(nn.Module):
-    prior: Tensor  # how often each label stood in training
-
-    def __init__(self, encoder: Encoder, task: str, outputs: int) -> None:
-        super().__init__()
-        self.transform = encoder.head_transform(task) or nn.Identity()
-        self.output = linear(encoder.hidden_size, outputs)
-        # As in BERT, the head drops what the encoder drops, so one option turns all of it off.
-        self.rate: float = getattr(getattr(encoder, "config", None), "dropout", 0.0)
-        self.register_buffer("prior", torch.zeros(outputs))
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        hidden = dropout(self.transform(hidden), self.rate, self.training)
-        # Half precision would round an answer to three digits, and tie close ones.
-        exact = (
-            nullcontext() if self.training else torch.autocast(hidden.device.type, enabled=False)
-        )
-        with exact:
-            logits: Tensor = self.output(hidden.to(self.output.weight.dtype))
-        return logits
-
-    def count(self, labels: Sequence[int]) -> None:
-        self.prior.copy_(torch.tensor(labels).bincount(minlength=len(self.prior)))
-
-    def baseline(self, targets: Tensor) -> dict[str, float]:
-        """The scores of guessing by training's label frequencies alone, if they are known."""
-        if not self.prior.any():
-            return {}
-        counts = self.prior.cpu().double() + 0.5
-        return {
-            "baseline_accuracy": (targets == counts.argmax()).double().mean().item(),
-            "baseline_loss": -(counts / counts.sum()).log()[targets].mean().item(),
-        }
 
 
 def precision_recall_f1(right: float, guessed: float, present: float) -> dict[str, float]:

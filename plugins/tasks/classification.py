@@ -15,6 +15,7 @@ from plait import (
     Decoding,
     Encoder,
     Example,
+    LinearHead,
     Row,
     Target,
     Task,
@@ -25,7 +26,7 @@ from plait import (
     tasks,
 )
 
-from ._labelling import LinearHead, class_metrics
+from ._labelling import class_metrics
 
 NEGATIVE = re.compile(
     r"(0|-1|no|false|bad|ham|neg(ative)?)$|(not|non|no)[-_ ]|[差负否不非]|消极", re.I

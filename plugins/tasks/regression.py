@@ -6,9 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plait import Batch, Decoding, Encoder, Example, Row, Target, Task, TaskOutput, tasks
-
-from ._labelling import LinearHead
+from plait import (
+    Batch,
+    Decoding,
+    Encoder,
+    Example,
+    LinearHead,
+    Row,
+    Target,
+    Task,
+    TaskOutput,
+    tasks,
+)
 
 
 class ScaledHead(LinearHead):

@@ -14,6 +14,7 @@ from plait import (
     Decoding,
     Encoder,
     Example,
+    LinearHead,
     Row,
     Target,
     Task,
@@ -23,7 +24,7 @@ from plait import (
     tasks,
 )
 
-from ._labelling import LinearHead, class_metrics, precision_recall_f1
+from ._labelling import class_metrics, precision_recall_f1
 from ._segmenting import HAN
 
 _PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?")

@@ -6,8 +6,8 @@ import pytest
 
 import plait
 from helpers import assert_same_weights, train, write
+from plait.contract.registry import source_of
 from plait.data import cache
-from plait.registry import source_of
 
 DAMAGES = [
     lambda path: path.write_bytes(path.read_bytes()[: -20 if path.name == "index.bin" else -9]),
@@ -78,10 +78,10 @@ def test_the_least_recently_used_entry_goes_first_and_one_in_use_stays(monkeypat
 
 
 def test_a_comment_in_the_source_keeps_the_cache_and_a_change_of_code_does_not(monkeypatch):
-    for stage in ("reading", "data", "tokenization"):
+    for stage in ("contract", "sources", "data", "tokenization"):
         shutil.copytree(Path(plait.__file__).parent / stage, f"core/{stage}")
     monkeypatch.setattr(cache, "__file__", "core/data/cache.py")
-    monkeypatch.setattr("plait.registry.origin", lambda _: "core/data/split.py")
+    monkeypatch.setattr("plait.contract.registry.origin", lambda _: "core/data/split.py")
     path, found = Path("core/data/split.py"), []
     for old, new in [("", ""), ("# For each", "# For every"), ("A split's", "Its"), ("20_", "30_")]:
         assert old in path.read_text()

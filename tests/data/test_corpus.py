@@ -11,11 +11,11 @@ import plait
 from helpers import train, write
 from plait import Target
 from plait.config.schema import DataConfig
+from plait.contract.registry import source_of
 from plait.data.cache import cached
 from plait.data.corpus import load_corpus
 from plait.data.split import PIECE
-from plait.reading.table import Reading
-from plait.registry import source_of
+from plait.sources.table import Reading
 
 
 def splits(path, target=Target.LABEL, seed=0):

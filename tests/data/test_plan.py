@@ -6,28 +6,28 @@ from helpers import task_for, tokenizer_for, write
 from plait import Row, Target
 from plait.config.schema import DataConfig
 from plait.data.corpus import load_corpus
-from plait.data.plan import Plan
-from plait.data.steps import Divider
+from plait.data.plan import BatchPlan
+from plait.data.steps import Collator
 from plait.data.stream import Stream
-from plait.reading.table import Reading
+from plait.sources.table import Reading
 
 
 def test_an_epoch_visits_each_example_once_in_a_new_order():
-    plan = Plan(list, 10, 4, seed=0)
+    plan = BatchPlan(list, 10, 4, seed=0)
     epochs = [
         [n for step in range(start, start + 3) for n in plan.numbers(step)] for start in (0, 3)
     ]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(10))
     assert epochs[0] != epochs[1]
     assert (
-        Plan(list, 10, 4, seed=0).numbers(4)
+        BatchPlan(list, 10, 4, seed=0).numbers(4)
         == plan.numbers(4)
-        != Plan(list, 10, 4, seed=1).numbers(4)
+        != BatchPlan(list, 10, 4, seed=1).numbers(4)
     )
 
 
 def test_lanes_are_contiguous_and_lose_no_tail():
-    plan = Plan(list, 11, 3, seed=0, lanes=True)
+    plan = BatchPlan(list, 11, 3, seed=0, lanes=True)
     assert [plan.numbers(step) for step in range(5)] == [
         [0, 4, 8],
         [1, 5, 9],
@@ -43,10 +43,10 @@ def test_hardware_only_divides_a_steps_rows_and_masks(devices, micro):
     texts = [" ".join(f"w{word}" for word in range(length)) for length in range(5, 12)]
     task = task_for("mlm", tokenizer_for(texts), mask_probability=0.5)
     examples = list(task.prepare([Row(text) for text in texts]))
-    plan = Plan(lambda numbers: [examples[n] for n in numbers], 7, 7, seed=0)
+    plan = BatchPlan(lambda numbers: [examples[n] for n in numbers], 7, 7, seed=0)
 
     def rows(step, devices, micro):
-        steps = [Divider(task, True, micro, rank, devices)(plan[step]) for rank in range(devices)]
+        steps = [Collator(task, True, micro, rank, devices)(plan[step]) for rank in range(devices)]
         tokens = [batch.tokens for each in steps if not each.idle for batch in each.batches]
         return sorted(
             ids[:n].tolist()

@@ -9,7 +9,7 @@ from plait.config.schema import DataConfig
 from plait.data.corpus import load_corpus
 from plait.data.stream import Stream
 from plait.data.summary import summarise
-from plait.reading.table import Reading
+from plait.sources.table import Reading
 
 
 def table(name, rows):

@@ -14,8 +14,9 @@ import plait
 from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, train, wait_until, write
 from meddlers import meddle
 from plait.config.compose import Request, compose
-from plait.sweeping import report as reporting
 from plait.sweeping.jobs import share_of_machine
+from plait.sweeping.report import write_results
+from plait.sweeping.results import rankings, results_of
 from plait.sweeping.space import read_space
 from plait.sweeping.study import Study
 
@@ -207,7 +208,7 @@ def test_a_lagging_trial_is_pruned_and_a_finished_one_is_not(tmp_path):
     assert not study.prunes(play(study, [5.4], done=False))
     assert study.prunes(play(study, [5.4, 4.9], done=False))
     play(study, [9, 9, 9, 9])
-    found = reporting.results_of(study)
+    found = results_of(study)
     assert [(each.status, each.steps) for each in found[3:]] == [("pruned", 20), ("complete", 40)]
 
 
@@ -217,7 +218,7 @@ def test_seeds_rank_by_their_mean_and_text_is_no_formula(tmp_path):
     study = Study(read_space(Request(["data.train==1+1,b", "seed=0,1"])), tmp_path)
     for loss in (1, 9, 4, 4.5):
         play(study, [loss])
-    reporting.write_results(study)
+    write_results(study)
     assert [(row["data.train"], row["rank"]) for row in results(tmp_path)[::2]] == [
         ("'=1+1", "2"),
         ("b", "1"),
@@ -229,7 +230,7 @@ def test_a_setting_that_failed_on_some_seeds_ranks_last(tmp_path):
     study.record(study.next_trial(), "diverged")
     for loss in (1, 4, 5):
         play(study, [loss])
-    (ranked,) = reporting.rankings(reporting.results_of(study))
+    (ranked,) = rankings(results_of(study))
     assert [(each.values, each.failures) for each in ranked] == [([4, 5], 0), ([1], 1)]
 
 
@@ -245,9 +246,7 @@ def test_a_study_of_format_version_1_opens():
         RATES,
     ]
     study = Study(read_space(Request(command)), Path("sweep"))
-    assert [each.value for each in reporting.results_of(study)] == [
-        float(row["value"]) for row in results()
-    ]
+    assert [each.value for each in results_of(study)] == [float(row["value"]) for row in results()]
     assert study.next_trial().number == 2
 
 
@@ -260,7 +259,7 @@ def test_a_study_goes_on_after_its_journal_was_cut(retries, tmp_path):
     journal.write_bytes(b"".join(lines)[:-9] + lines[0] * retries)
     study = Study(read_space(request), tmp_path)
     assert [play(study, [loss]).number for loss in (4, 3)] == [1, 2]
-    found = reporting.results_of(Study(read_space(request), tmp_path))
+    found = results_of(Study(read_space(request), tmp_path))
     assert [each.value for each in found] == [5, 4, 3]
 
     journal.write_bytes(journal.read_bytes().replace(lines[3], lines[3][:9]))

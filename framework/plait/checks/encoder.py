@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from plait.contract.encoder import Encoder, EncoderOutput, EncoderSpec
+from plait.contract.encoder import Encoder, EncoderOutput
+from plait.contract.encoder_spec import EncoderSpec
 from plait.contract.tokens import Tokens
+from plait.engine.probe import require_shapes
 from plait.errors import PlaitError
-from plait.training.probe import require_shapes
 
 VOCABULARY = 40
 FIRST_ORDINARY = 5

@@ -20,17 +20,17 @@ from plait.checks.encoder import (
     same_gradients,
 )
 from plait.config.schema import TokenizerConfig
-from plait.contract.encoder import Direction
+from plait.contract.encoder_spec import Direction
+from plait.contract.registry import tasks
 from plait.contract.rows import Example, Row, Target
 from plait.contract.task import Batch
 from plait.data.plan import Selection
-from plait.data.steps import Divider
+from plait.data.steps import Collator
+from plait.engine.probe import probe
 from plait.errors import PlaitError
-from plait.model.folder import open_model, save_model
+from plait.model.folder import read_model, save_model
 from plait.model.model import Blueprint, Model
-from plait.registry import tasks
 from plait.tokenization.learning import learn_tokenizer
-from plait.training.probe import probe
 
 WORDS = [f"w{number}" for number in range(VOCABULARY - FIRST_ORDINARY)]
 LABELS = ("one", "two", "three")
@@ -84,7 +84,7 @@ def batches_of(
     model: Model, examples: list[Example], size: int | None = None, seed: int = 0
 ) -> Sequence[Batch]:
     seeds = [(seed, number) for number in range(len(examples))]
-    return Divider(model.task, True, size)(Selection(examples, seeds)).batches
+    return Collator(model.task, True, size)(Selection(examples, seeds)).batches
 
 
 def _sums(model: Model, batches: Sequence[Batch]) -> tuple[Tensor, Tensor]:
@@ -165,7 +165,7 @@ def check_saving(model: Model) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save_model(model, Path(folder, "model"), 0)
         torch.manual_seed(1)
-        loaded = open_model(Path(folder, "model"))
+        loaded = read_model(Path(folder, "model"))
     expect(
         close(_mean(model, batches), _mean(loaded, batches)),
         "The model changes when saved and loaded. Usually a tensor is a plain attribute: make it "

@@ -10,9 +10,9 @@ import torch
 from plait.checks.encoder import check_shapes, encoder_checks
 from plait.checks.pairing import build, check_losses, pairing_checks
 from plait.config.compose import Request, compose
+from plait.contract.registry import encoders, not_found, tasks
 from plait.errors import require
 from plait.model.model import choose_direction
-from plait.registry import encoders, not_found, tasks
 
 # An encoder meets one task of each kind that it can serve, and a task one encoder.
 PARTNER_TASKS = ("lm", "mlm", "classification")

@@ -10,8 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from plait.checks.runner import run_checks
+from plait.contract.registry import (
+    PRETRAINED,
+    config_class,
+    discover,
+    encoders,
+    failures,
+    origin,
+    tasks,
+)
 from plait.errors import PlaitError, RunFailed, require
-from plait.registry import PRETRAINED, config_class, discover, encoders, failures, origin, tasks
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 

@@ -14,11 +14,11 @@ from plait.console import say
 from plait.contract.rows import Row
 from plait.errors import require
 from plait.model.predictor import SAY_WHICH, Predictor
-from plait.reading.decoding import STANDARD_INPUT, kind_of
-from plait.reading.entries import joined
-from plait.reading.formats import READERS
-from plait.reading.shards import file_shards, read_file
-from plait.reading.table import Reading
+from plait.sources.decoding import STANDARD_INPUT, kind_of
+from plait.sources.entries import joined
+from plait.sources.formats import READERS
+from plait.sources.shards import file_shards, read_file
+from plait.sources.table import Reading
 
 _FOR_FILES = re.compile(r"\+*data\.(text|text_pair|label|header|delimiter|sheet|encoding)=")
 _FOR_ANY = re.compile(r"\+*data\.max_length=")

@@ -11,20 +11,21 @@ from plait.config.compose import compose
 from plait.config.overrides import split as split_override
 from plait.config.schema import Config
 from plait.console import say
+from plait.contract.registry import tasks
 from plait.contract.rows import Target
 from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, require_compatible
 from plait.data.split import load_split
 from plait.data.summary import summarise
+from plait.engine.processes.children import run_ranks
+from plait.engine.processes.world import World, device_numbers, joining, started_by_launcher
 from plait.errors import require
+from plait.interop.opening import load
 from plait.model.precision import choose_precision, inference
-from plait.model.predictor import Predictor, load
-from plait.processes.children import run_ranks
-from plait.processes.world import World, device_numbers, joining, started_by_launcher
-from plait.reading.entries import joined
-from plait.reading.shards import Shard
-from plait.reading.table import Reading
-from plait.registry import tasks
+from plait.model.predictor import Predictor
+from plait.sources.entries import joined
+from plait.sources.shards import Shard
+from plait.sources.table import Reading
 
 EVALUATION_KEYS = (
     "data.",
@@ -93,7 +94,7 @@ def _scores(
     predictor: Predictor, shards: list[Shard], config: Config, world: World
 ) -> dict[str, Any]:
     from plait.data.examples import prepare_examples
-    from plait.training.scoring import score
+    from plait.engine.scoring import score
 
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint

@@ -18,8 +18,8 @@ from typing import NoReturn
 import torch
 
 from plait.console import printable, quiet_libraries, stderr
+from plait.engine.processes.children import REPORT, follow_parent
 from plait.errors import PlaitError, require, suggest
-from plait.processes.children import REPORT, follow_parent
 
 # Each command's module, in which a function of the same name runs it.
 COMMANDS = {

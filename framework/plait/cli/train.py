@@ -7,10 +7,10 @@ from omegaconf import OmegaConf
 
 from plait.config.compose import GROUPS, Request, compose_raw, hydra_for, hydra_overrides, to_yaml
 from plait.config.schema import Config
-from plait.config.structure import keys_of
+from plait.contract.structure import keys_of
 from plait.errors import require
-from plait.training.resuming import resolve
-from plait.training.start import start
+from plait.run.resuming import resolve
+from plait.run.start import start
 
 INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 

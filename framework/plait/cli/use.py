@@ -13,9 +13,9 @@ from plait.console import say
 from plait.contract.rows import Row
 from plait.contract.task import Decoding
 from plait.errors import require
-from plait.model.folder import open_model
-from plait.model.huggingface import export_model
-from plait.model.predictor import Predictor, load
+from plait.interop.huggingface import export_model
+from plait.interop.opening import load, open_model
+from plait.model.predictor import Predictor
 
 
 def print_json(value: Any) -> None:

@@ -27,9 +27,9 @@ from plait.config.schema import (
     Config,
     PretrainedConfig,
 )
-from plait.config.structure import escape, flatten, structure
+from plait.contract.registry import PRETRAINED, discover, encoders, tasks
+from plait.contract.structure import escape, flatten, structure
 from plait.errors import PlaitError, require, suggest
-from plait.registry import PRETRAINED, discover, encoders, tasks
 
 GROUPS = ("encoder", "task", "tokenizer", "optim", "sweep", "experiment")
 

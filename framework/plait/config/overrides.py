@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from plait.config.schema import Config
-from plait.config.structure import escape, keys_of
+from plait.contract.structure import escape, keys_of
 from plait.contract.task import Decoding
 from plait.errors import require
 

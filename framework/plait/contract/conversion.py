@@ -1,10 +1,9 @@
 """The optional hook through which an encoder reads and writes Hugging Face checkpoints."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from plait.contract.encoder import Direction, EncoderSpec
+from plait.contract.encoder_spec import Direction, EncoderSpec
 
 KeyTable = dict[str, str | tuple[str, ...]]
 """Our module or parameter names, and theirs. `{}` stands for a layer's number.
@@ -22,7 +21,7 @@ class Conversion(ABC):
     input_names: tuple[str, ...] = ("input_ids", "attention_mask")
 
     @abstractmethod
-    def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], "Direction"]:
+    def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], Direction]:
         """The encoder's options and direction. Raises `PlaitError` on what it cannot honour."""
 
     @abstractmethod
@@ -31,6 +30,6 @@ class Conversion(ABC):
 
     @abstractmethod
     def write_config(
-        self, config: Any, spec: "EncoderSpec", task: str, labels: tuple[str, ...]
+        self, config: Any, spec: EncoderSpec, task: str, labels: tuple[str, ...]
     ) -> dict[str, Any]:
         """Their config. Raises `PlaitError` if they have no identical architecture."""

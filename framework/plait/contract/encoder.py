@@ -1,32 +1,12 @@
 """The encoder contract: tokens in, vectors out."""
 
-from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from plait.contract.conversion import Conversion
+from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.tokens import Tokens
-
-
-class Direction(StrEnum):
-    CAUSAL = "causal"  # a position sees itself and what came before
-    BIDIRECTIONAL = "bidirectional"
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    """What the run has settled by the time an encoder is built."""
-
-    vocab_size: int
-    max_length: int
-    direction: Direction
-    pad_id: int = 0
-
-    @property
-    def causal(self) -> bool:
-        return self.direction is Direction.CAUSAL
 
 
 class EncoderOutput(NamedTuple):

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plait.contract.encoder import Direction, Encoder
+from plait.contract.encoder import Encoder
+from plait.contract.encoder_spec import Direction
 from plait.contract.rows import Example, Row, Target
+from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens, send
 from plait.errors import PlaitError, require, require_positive
-from plait.tokenization.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

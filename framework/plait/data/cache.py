@@ -45,9 +45,8 @@ def digest(*parts: Any) -> str:
 def _own_code() -> str:
     """Another version of the readers may read the same file differently."""
     core = Path(__file__).parent.parent
-    files = sorted(
-        path for stage in ("reading", "data", "tokenization") for path in core.glob(f"{stage}/*.py")
-    )
+    stages = ("contract", "sources", "data", "tokenization")
+    files = sorted(path for stage in stages for path in core.glob(f"{stage}/*.py"))
     return digest([code_hash(path) for path in files])
 
 

@@ -18,9 +18,9 @@ from plait.data.ordering import is_grouped_by_target
 from plait.data.overlap import require_apart, require_no_copy
 from plait.data.split import Split, load_split, pieces
 from plait.errors import PlaitError, listing, require
-from plait.reading.entries import Entry, MissingLabel
-from plait.reading.shards import Shard, file_shard, file_shards
-from plait.reading.table import Reading, is_number
+from plait.sources.entries import Entry, MissingLabel
+from plait.sources.shards import Shard, file_shard, file_shards
+from plait.sources.table import Reading, is_number
 
 SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
 HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
@@ -71,7 +71,7 @@ def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Sha
     named = {name: getattr(data, name) for name in SPLITS if getattr(data, name) is not None}
     if data.hub is None:
         return {name: file_shards(f"data.{name}", value) for name, value in named.items()}
-    from plait.reading.hub import Hub
+    from plait.sources.hub import Hub
 
     hub = Hub(data)
     taken = str(list(named.values()))  # a split that the user has given a role gets no other

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from plait.console import progress_bar
+from plait.contract.registry import source_of
 from plait.contract.rows import Example, Row
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
 from plait.errors import counted, require
 from plait.files import read_json, write_json
-from plait.registry import source_of
 
 SAMPLE_TOKENS = 3_000_000  # what a new head gets to see of unlabelled text
 

@@ -24,7 +24,7 @@ class Selection(NamedTuple):
 
 
 @dataclass
-class Plan:
+class BatchPlan:
     take: Callable[[Sequence[int]], list[Example]]
     size: int
     batch_size: int

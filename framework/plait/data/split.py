@@ -17,9 +17,9 @@ from plait.contract.rows import Row, Target
 from plait.data.cache import cached
 from plait.errors import PlaitError, listing, require
 from plait.files import read_json, write_json
-from plait.reading.entries import Entry
-from plait.reading.shards import Shard
-from plait.reading.table import Reading
+from plait.sources.entries import Entry
+from plait.sources.shards import Shard
+from plait.sources.table import Reading
 
 LABEL_LIMIT = 50_000
 PIECE = 20_000  # characters; longer unlabelled texts are stored as several pieces

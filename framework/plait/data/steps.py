@@ -23,7 +23,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Divider:
+class Collator:
     task: Task
     training: bool
     micro_batch_size: int | None = None

@@ -16,8 +16,8 @@ from plait.data.corpus import Corpus
 from plait.data.plan import Selection
 from plait.data.split import pieces, text_key
 from plait.errors import PlaitError, require
-from plait.reading.entries import Entry
-from plait.reading.shards import Shard
+from plait.sources.entries import Entry
+from plait.sources.shards import Shard
 
 GROUP = 8  # shards open at once
 RUN = 64  # rows taken from one shard before turning to the next

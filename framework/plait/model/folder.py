@@ -1,14 +1,11 @@
-"""Plait's model folder, and the search for a model by path or by name."""
+"""Plait's model folder."""
 
-import re
 from pathlib import Path
 
 import safetensors.torch
 
-from plait.console import command
-from plait.errors import PlaitError, require
+from plait.errors import require
 from plait.files import new_folder, read_json, replacing, write_json, write_text
-from plait.model.huggingface import download, import_model
 from plait.model.model import Blueprint, Model
 from plait.model.weights import load_strictly, portable, read_tensors
 from plait.tokenization.loading import read_backend
@@ -42,36 +39,7 @@ def load_weights(model: Model, folder: Path) -> int:
     return int(step or 0)
 
 
-def find_model(name: str | Path, revision: str | None = None, weights: bool = True) -> Path:
-    """The folder behind a run folder, a model folder, or a Hugging Face name or folder."""
-    path = Path(name).expanduser()
-    if not path.exists():
-        could_be_name = re.fullmatch(r"[\w-][\w.-]*(/[\w.-]+)?", str(name), re.ASCII)
-        require(
-            could_be_name and path.parts[0] != "runs",
-            f"There is no model at {name}. Train one there first, or name a run folder, a model "
-            "folder or a Hugging Face model (to fine-tune, with encoder.path=).",
-        )
-        return download(str(name), revision, weights)
-    require(
-        not revision, f"{name} is here on disk, so it has no revision {revision}. Leave it out."
-    )
-    require(path.is_dir(), f"{name} is a file. Name the run folder or model folder that holds it.")
-    for folder in (path, path / "model"):
-        if (folder / "model.json").is_file() or (folder / "config.json").is_file():
-            return folder
-    if (path / "config.yaml").is_file():
-        again = command("train", f"resume={name}")
-        raise PlaitError(f"The run in {name} has saved no model yet. Continue it: {again}")
-    if (path / "results.csv").is_file():
-        raise PlaitError(f"{name} is a sweep. Name a trial's folder in it: results.csv ranks them.")
-    raise PlaitError(f"{name} holds neither model.json nor config.json, so it is not a model.")
-
-
-def open_model(name: str | Path, revision: str | None = None) -> Model:
-    folder = find_model(name, revision)
-    if not (folder / "model.json").is_file():
-        return import_model(folder, str(name)).eval()
+def read_model(folder: Path) -> Model:
     described = read_json(folder / "model.json")
     tokenizer = read_backend(folder / "tokenizer.json").to_str()
     model = Model(Blueprint.restore(described, tokenizer, folder / "model.json"))

@@ -5,13 +5,14 @@ from typing import Any
 
 from torch import nn
 
-from plait.contract.encoder import Direction, Encoder, EncoderSpec
+from plait.contract.encoder import Encoder
+from plait.contract.encoder_spec import Direction, EncoderSpec
+from plait.contract.registry import encoders, tasks
 from plait.contract.rows import Target
 from plait.contract.task import Task, TaskSpec
+from plait.contract.tokenizer import SpecialTokens, Tokenizer
 from plait.errors import PlaitError, require
 from plait.model.sentence_recipe import SentenceRecipe
-from plait.registry import encoders, tasks
-from plait.tokenization.tokenizer import SpecialTokens, Tokenizer
 
 FORMAT_VERSION = 1
 

@@ -1,10 +1,8 @@
 """Using a saved model. Nothing here imports Lightning."""
 
-import dataclasses
 import itertools
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,10 +14,8 @@ from plait.contract.rows import Row, Target
 from plait.contract.task import Decoding
 from plait.contract.tokens import Tokens
 from plait.errors import PlaitError, listing, require
-from plait.model.folder import open_model
 from plait.model.model import Model
 from plait.model.precision import choose_precision, inference
-from plait.model.transfer import overridden
 
 Texts = str | Iterable[str | Sequence[str]]
 Answer = TypeVar("Answer")
@@ -202,43 +198,3 @@ def _rows(texts: Texts) -> Iterator[Row]:
         else:
             require(_is_pair(text), f"{text!r} is neither a string nor a pair of strings.")
             yield Row(text[0], text[1])
-
-
-def load(
-    model: str | Path,
-    device: str | None = None,
-    batch_size: int = 32,
-    pooler: str | None = None,
-    *,
-    pairs: bool | None = None,
-    max_length: int | None = None,
-    precision: str | int | None = None,
-    revision: str | None = None,
-) -> Predictor:
-    """Open a run folder, a model folder, or a Hugging Face name or folder.
-
-    `pooler` replaces the model's own way to make a vector for `encode`, and leaves the head
-    behind. `pairs` says whether an input is two texts, and `max_length` replaces the saved one.
-    `precision` is "32", "bf16" or "16"; a CUDA device defaults to half.
-    """
-    require(batch_size > 0, f"A batch size of {batch_size} is too small. Use 1 or more.")
-    opened = open_model(model, revision)
-    if pooler is not None:
-        opened = _repooled(opened, pooler)
-    if max_length is not None:
-        opened.set_max_length(max_length)
-    if pairs is not None:
-        opened.takes_pairs = pairs
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    named = None if precision is None else str(precision)
-    return Predictor(opened.to(device), str(model), batch_size, named)
-
-
-def _repooled(source: Model, pooler: str) -> Model:
-    options = overridden(source, {"pooler": pooler})
-    model = Model(dataclasses.replace(source.blueprint, encoder=options, task=None))
-    own, saved = model.state_dict(), source.state_dict()
-    model.load_state_dict({key: saved.get(key, each) for key, each in own.items()})
-    model.absent = tuple(key for key in own if key not in saved or key in source.absent)
-    model.blueprint.untrained = tuple(set(own) & set(source.blueprint.untrained))
-    return model

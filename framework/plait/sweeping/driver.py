@@ -9,13 +9,14 @@ from optuna.trial import Trial
 from plait.config.compose import Request
 from plait.config.overrides import split
 from plait.console import command, progress_bar, say, stderr
+from plait.engine.folder import RunFolder, holding, new_folder_for
+from plait.engine.processes.children import on_stop_signals
 from plait.errors import RunFailed, require
-from plait.processes.children import on_stop_signals
 from plait.sweeping.jobs import Cluster, ClusterJob, LocalJob, share_of_machine
-from plait.sweeping.report import describe, report, results_of, write_results
+from plait.sweeping.report import report, write_results
+from plait.sweeping.results import describe, results_of
 from plait.sweeping.space import JOURNAL, read_space
 from plait.sweeping.study import Study
-from plait.training.folder import RunFolder, holding, new_folder_for
 
 
 def sweep(request: Request) -> None:

@@ -16,9 +16,9 @@ from plait.config.compose import Request, hydra_for
 from plait.config.overrides import quote
 from plait.config.schema import Config
 from plait.console import printable
+from plait.engine.processes.children import Child, cores
+from plait.engine.processes.world import accelerator_of
 from plait.files import write_text
-from plait.processes.children import Child, cores
-from plait.processes.world import accelerator_of
 
 LEASE_SECONDS = 20  # how long a launched trial goes on without a sign of life from the driver
 Launch = tuple[list[str], Path, dict[str, str]]  # a trial's arguments, log and environment

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from plait.plotting import figure, short
-from plait.sweeping.report import Setting, TrialResult, spell
+from plait.sweeping.results import Setting, TrialResult, spell
 from plait.sweeping.study import Study
 
 

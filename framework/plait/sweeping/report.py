@@ -2,8 +2,7 @@
 
 import csv
 import io
-from dataclasses import dataclass, field
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from plait.config.compose import to_yaml
@@ -11,106 +10,11 @@ from plait.config.schema import SweepConfig
 from plait.console import command, printable, stdout
 from plait.errors import RunFailed
 from plait.files import write_text
-from plait.reading.table import is_number
+from plait.run.resuming import saved_config
+from plait.sources.table import is_number
+from plait.sweeping.pictures import draw_pictures
+from plait.sweeping.results import Setting, describe, rankings, results_of, spell
 from plait.sweeping.study import Study
-from plait.training.resuming import saved_config
-
-STATUSES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
-
-
-@dataclass
-class TrialResult:
-    number: int
-    status: str
-    parameters: dict[str, Any]
-    value: float | None
-    reason: str
-    history: dict[str, Any]
-
-    @property
-    def steps(self) -> int:
-        return int(self.history["validations"][-1]["step"]) if self.history else 0
-
-
-@dataclass
-class Setting:
-    """The complete trials that differ in their seed alone."""
-
-    parameters: dict[str, Any]
-    trials: list[TrialResult] = field(default_factory=list)
-    failures: int = 0  # of its other seeds
-
-    @property
-    def values(self) -> list[float]:
-        return [each.value for each in self.trials if each.value is not None]
-
-    @property
-    def spread(self) -> float | None:
-        return stdev(self.values) if len(self.trials) > 1 else None
-
-    @property
-    def yardsticks(self) -> set[str]:
-        return {each.history["yardstick"] for each in self.trials}
-
-
-def results_of(study: Study) -> list[TrialResult]:
-    return [
-        TrialResult(
-            trial.number,
-            STATUSES.get(trial.state.name, "running"),
-            {key: trial.params[key] for key in study.space.dimensions if key in trial.params},
-            trial.value,
-            trial.user_attrs.get("reason", ""),
-            study.history(trial.number) or {},
-        )
-        for trial in study.optuna.get_trials(deepcopy=False)
-    ]
-
-
-def rankings(results: list[TrialResult]) -> list[list[Setting]]:
-    """Settings, best mean first, in one list for each set of comparable scores.
-
-    One that failed on some seeds comes last, since its mean is of its lucky seeds.
-    """
-    settings: dict[str, Setting] = {}
-    for result in results:
-        parameters = {key: value for key, value in result.parameters.items() if key != "seed"}
-        setting = settings.setdefault(str(parameters), Setting(parameters))
-        if result.status == "complete":
-            setting.trials.append(result)
-        elif result.status == "failed":
-            setting.failures += 1
-    groups: list[list[Setting]] = []
-    for setting in filter(lambda each: each.trials, settings.values()):
-        shared = [
-            group for group in groups if any(each.yardsticks & setting.yardsticks for each in group)
-        ]
-        if shared:
-            shared[0].append(setting)
-        else:
-            groups.append([setting])
-    for group in groups:
-        sign = 1 if group[0].trials[0].history["minimise"] else -1
-        group.sort(key=lambda each: (each.failures, sign * fmean(each.values)))
-    return groups
-
-
-def spell(parameters: dict[str, Any]) -> str:
-    return " ".join(
-        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in parameters.items()
-    )
-
-
-def describe(result: TrialResult) -> str:
-    score = "" if result.value is None else f": {result.history['monitor']} {result.value:.4f}"
-    score += (
-        f" after {result.steps:,} of {result.history['steps']:,} steps"
-        if result.status == "pruned"
-        else ""
-    )
-    reason = f": {result.reason}" if result.reason else ""
-    return f"trial {result.number} ({spell(result.parameters)}) {result.status}{score}{reason}"
 
 
 def _cell(value: Any) -> Any:
@@ -137,17 +41,8 @@ def write_results(study: Study) -> None:
         for trial in setting.trials
     }
     text = io.StringIO()
-    columns = [
-        "trial",
-        "status",
-        *study.space.dimensions,
-        "metric",
-        "value",
-        "mean",
-        "std",
-        "rank",
-        "group",
-    ]
+    columns = ["trial", "status", *study.space.dimensions]
+    columns += ["metric", "value", "mean", "std", "rank", "group"]
     writer = csv.DictWriter(text, [*columns, "steps", "planned_steps", "folder", "reason"])
     writer.writeheader()
     for each in results:
@@ -162,14 +57,11 @@ def write_results(study: Study) -> None:
             {key: _cell(value) for key, value in (row | standings.get(each.number, {})).items()}
         )
     # Excel reads Chinese only after a byte-order mark, which other readers would rather not have.
-    write_text(
-        study.folder / "results.csv", "\ufeff" * (not text.getvalue().isascii()) + text.getvalue()
-    )
+    mark = "" if text.getvalue().isascii() else "\ufeff"
+    write_text(study.folder / "results.csv", mark + text.getvalue())
 
 
 def report(study: Study) -> None:
-    from plait.sweeping.pictures import draw_pictures
-
     write_results(study)
     results = results_of(study)
     groups = rankings(results)
@@ -203,28 +95,18 @@ def report(study: Study) -> None:
 
 
 def _table(group: list[Setting]) -> list[str]:
-    seeded = any(each.spread is not None for each in group)
-    rows = [
-        [
-            "rank",
-            "trial",
-            group[0].trials[0].history["monitor"] + " (mean ± std)" * seeded,
-            "settings",
-        ]
-    ]
+    metric = group[0].trials[0].history["monitor"]
+    if any(each.spread is not None for each in group):
+        metric += " (mean ± std)"
+    rows = [["rank", "trial", metric, "settings"]]
     for rank, setting in enumerate(group[:20], 1):
-        score = f"{fmean(setting.values):.4f}" + (
-            "" if setting.spread is None else f" ± {setting.spread:.4f}"
-        )
-        rows.append(
-            [
-                str(rank),
-                ",".join(str(each.number) for each in setting.trials),
-                score,
-                spell(setting.parameters)
-                + f" ({setting.failures} failed)" * bool(setting.failures),
-            ]
-        )
+        score, settings = f"{fmean(setting.values):.4f}", spell(setting.parameters)
+        if setting.spread is not None:
+            score += f" ± {setting.spread:.4f}"
+        if setting.failures:
+            settings += f" ({setting.failures} failed)"
+        trials = ",".join(str(each.number) for each in setting.trials)
+        rows.append([str(rank), trials, score, settings])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 

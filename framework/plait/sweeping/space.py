@@ -19,15 +19,15 @@ from optuna.distributions import (
 from plait.config import overrides as typed
 from plait.config.compose import GROUPS, Request, compose, hydra_for
 from plait.config.schema import Config
-from plait.config.structure import flatten
+from plait.contract.registry import tasks
+from plait.contract.structure import flatten
 from plait.data.corpus import find_shards
 from plait.data.overlap import require_apart
+from plait.engine.comparison import changes_scale
 from plait.errors import PlaitError, require
-from plait.reading.table import Reading
-from plait.registry import tasks
-from plait.training.resuming import located
-from plait.training.start import check
-from plait.training.yardstick import changes_scale
+from plait.run.resuming import located
+from plait.run.start import check
+from plait.sources.table import Reading
 
 GRID_LIMIT = 10_000
 JOURNAL = "study.journal"
@@ -180,10 +180,8 @@ def _first_sound(base: Request, dimensions: dict[str, BaseDistribution]) -> Conf
                     sound.append((point, config))
                     break
             else:
-                whole = isinstance(dimensions[key], FloatDistribution) and "Integer" in str(
-                    errors[0]
-                )
-                raise PlaitError(
-                    f"{errors[0]}" + " For whole numbers, write int(interval(...))." * whole
-                )
+                message = str(errors[0])
+                if isinstance(dimensions[key], FloatDistribution) and "Integer" in message:
+                    message += " For whole numbers, write int(interval(...))."
+                raise PlaitError(message)
     return sound[0][1]

@@ -10,18 +10,18 @@ from optuna.distributions import CategoricalDistribution, IntDistribution, distr
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import Trial, TrialState
 
-from plait.config.structure import flatten
+from plait.contract.registry import tasks
+from plait.contract.structure import flatten
+from plait.contract.tokenizer import vocabulary_fingerprint
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION
+from plait.engine.comparison import YARDSTICK_VERSION, yardstick
+from plait.engine.folder import RunFolder
 from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
 from plait.model.model import FORMAT_VERSION, require_readable
-from plait.registry import tasks
+from plait.run.resuming import located, saved_config
 from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
-from plait.tokenization.tokenizer import vocabulary_fingerprint
-from plait.training.folder import RunFolder
-from plait.training.resuming import located, saved_config
-from plait.training.yardstick import YARDSTICK_VERSION, yardstick
 
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
 FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")

@@ -10,7 +10,7 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from plait.config.schema import TokenizerConfig
-from plait.tokenization.tokenizer import SpecialTokens, Tokenizer
+from plait.contract.tokenizer import SpecialTokens, Tokenizer
 
 SAMPLE_CHARACTERS = 30_000_000  # the most text that a vocabulary is learned from
 SPECIAL = SpecialTokens()

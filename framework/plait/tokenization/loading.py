@@ -6,10 +6,10 @@ from typing import Any
 
 import tokenizers
 
+from plait.contract.tokenizer import SpecialTokens, Tokenizer
 from plait.errors import PlaitError, require
 from plait.files import read_json
 from plait.tokenization.learning import finish, wordpiece_backend
-from plait.tokenization.tokenizer import SpecialTokens, Tokenizer
 
 # Each role, its key in tokenizer_config.json, and the spellings to try when no file gives it.
 ROLES = {

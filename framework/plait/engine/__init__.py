@@ -1,0 +1,1 @@
+"""The optimiser step, and what surrounds it: scoring, checkpoints and processes."""

@@ -1,0 +1,124 @@
+"""checkpoints/last.ckpt: tensors and plain values only, so it loads with `weights_only`."""
+
+import dataclasses
+import functools
+import json
+from collections import Counter, OrderedDict
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import Timer, WeightAveraging
+
+from plait.console import say
+from plait.data.corpus import Corpus
+from plait.engine.module import Module
+from plait.errors import PlaitError
+from plait.files import replacing
+from plait.model.model import require_readable
+from plait.model.weights import read_pickle
+
+CHECKPOINT_VERSION = 2
+_PLAIN_TYPES = (str, bytes, int, float, bool, type(None), torch.dtype, torch.device, torch.Size)
+_say_once = functools.cache(say)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    try:
+        checkpoint = read_pickle(path)
+    except PlaitError as error:
+        advice = "Or start a new run from this one's model, with encoder=pretrained encoder.path=."
+        raise PlaitError(f"{error} {advice}") from None
+    require_readable(checkpoint, path, CHECKPOINT_VERSION)
+    if checkpoint["format_version"] == 1:
+        state, checkpoint["data_version"] = checkpoint["state"], 1
+        state["limits"] = [None] * len(state["validations"])  # not known, and this is the safe one
+        state["first_loss"] = state["losses"][0][1] if state["losses"] else None
+    return checkpoint
+
+
+def describe_rows(corpus: Corpus) -> dict[str, Any]:
+    """What a checkpoint records of the data. Ask before training: a stream's files may change."""
+    return {"data": corpus.fingerprints(), "data_version": corpus.data_version}
+
+
+def _stateful(trainer: pl.Trainer) -> dict[str, Any]:
+    # Not the timer: trainer.max_time limits each start, not their sum.
+    callbacks = [each for each in trainer.callbacks if not isinstance(each, Timer)]  # type: ignore[attr-defined]
+    return {"precision": trainer.precision_plugin} | {each.state_key: each for each in callbacks}
+
+
+def _states(module: Module) -> dict[str, Any]:
+    states = {}
+    for key, owner in _stateful(module.trainer).items():
+        state = owner.state_dict()
+        if isinstance(owner, WeightAveraging):  # it keeps the average out of its own state
+            state["average"] = {"state_dict": module.state_dict()}
+            owner.on_save_checkpoint(module.trainer, module, state["average"])
+        if not _is_plain(state):  # the whole checkpoint would not load
+            _say_once(f"{key}'s state is more than tensors and plain values, so it is not saved.")
+        elif state:
+            states[key] = state
+    return states
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, OrderedDict, Counter):
+        return _is_plain(list(value.items()))
+    if type(value) in (list, tuple, set):
+        return all(map(_is_plain, value))
+    return isinstance(value, torch.Tensor) or type(value) in _PLAIN_TYPES
+
+
+def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
+    """Every process calls this, and the first one writes."""
+    lanes = module.world.gather(
+        {lane: each.cpu().clone() for lane, each in module.lanes.states.items()}
+    )
+    if module.world.rank:
+        return
+    blueprint, trainer = module.model.blueprint, module.trainer
+    checkpoint = {
+        "format_version": CHECKPOINT_VERSION,
+        "model": json.dumps(blueprint.describe()),
+        "tokenizer": blueprint.tokenizer.definition,
+        **rows,
+        "weights": module.model.state_dict(),
+        "optimizer": trainer.optimizers[0].state_dict(),
+        "lanes": {lane: state for part in lanes for lane, state in part.items()},
+        "state": dataclasses.asdict(module.state),
+        "global_step": module.state.step,
+        "lightning": _states(module),
+    }
+    with replacing(path) as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch's zip writer buries the OS's error under its own
+            raise error.__context__ or error from None
+
+
+class Restore(pl.Callback):
+    """Puts back what exists only once Lightning has set up. The weights are loaded earlier."""
+
+    def __init__(self, checkpoint: dict[str, Any]) -> None:
+        self.checkpoint = checkpoint
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        saved, world = self.checkpoint, module.world
+        trainer.optimizers[0].load_state_dict(saved["optimizer"])
+        lanes = saved["lanes"].items()
+        module.lanes.states = {
+            n: each.to(world.device) for n, each in lanes if n % world.size == world.rank
+        }
+        for key, owner in _stateful(trainer).items():
+            if state := saved["lightning"].get(key):
+                owner.load_state_dict(state)
+                if isinstance(owner, WeightAveraging) and "average" in state:
+                    owner.on_load_checkpoint(trainer, module, state["average"])
+        trainer.fit_loop.epoch_loop._batches_that_stepped = module.state.step  # callbacks log by it
+        progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        progress.total.ready = progress.total.completed = module.state.step  # trainer.global_step
+        saved.clear()  # the rest is a second copy of the model

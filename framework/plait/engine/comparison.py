@@ -1,0 +1,40 @@
+"""Which runs have scores that can be compared."""
+
+import dataclasses
+import re
+
+from plait.config.schema import Config
+from plait.contract.registry import tasks
+from plait.contract.structure import flatten
+from plait.data.cache import digest
+
+YARDSTICK_VERSION = 2  # a study works out its older trials' anew
+_SHAPES_TOKENS = re.compile(r"tokenizer(\..*)?|encoder\.(path|revision)|data\.train")
+
+
+def _scoring_keys(config: Config) -> list[str]:
+    """The settings that choose what is scored. The seed is not one: it only draws a sample."""
+    task = tasks[config.task["name"]]
+    keys = ["monitor", "trainer.limit_val_batches"]
+    keys += ["data.hub", "data.subset", "data.sheet", "data.validation", "data.streaming"]
+    if config.data.validation is None:
+        keys += ["data.train", "data.holdout"]
+    keys += ["data.text", "data.text_pair"] if task.scores_tokens else ["data.label"]
+    if task.couples_rows:  # these decide which rows each is scored against
+        keys += ["batch_size", "micro_batch_size", "trainer.devices"]
+    return keys + [key if "." in key else f"task.{key}" for key in task.scoring_options]
+
+
+def changes_scale(key: str, config: Config) -> bool:
+    """Whether runs that differ in `key` may have scores that cannot be compared."""
+    changes_tokens = tasks[config.task["name"]].scores_tokens and _SHAPES_TOKENS.fullmatch(key)
+    return key == "task" or key in _scoring_keys(config) or bool(changes_tokens)
+
+
+def yardstick(config: Config, tokenizer_fingerprint: str) -> str:
+    """Equal for runs whose monitored scores can be compared."""
+    task = tasks[config.task["name"]]
+    settings = flatten(dataclasses.asdict(config))
+    settings |= {f"task.{key}": value for key, value in config.task.items()}  # dicts stay whole
+    chosen = [settings[key] for key in _scoring_keys(config)]
+    return digest(task.name, chosen, task.scores_tokens and tokenizer_fingerprint)

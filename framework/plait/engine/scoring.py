@@ -1,0 +1,79 @@
+"""Scoring a split: every row counts once, and sums cross devices before anything is divided."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from plait.config.schema import Config
+from plait.console import progress_bar
+from plait.data.examples import Examples
+from plait.data.plan import BatchPlan
+from plait.data.steps import Collator, Step
+from plait.engine.lanes import Lanes
+from plait.engine.processes.world import World
+from plait.model.model import Model
+
+
+class Scorer:
+    def __init__(self, model: Model, world: World) -> None:
+        self.model, self.world = model, world
+        self.lanes = Lanes()
+        self.totals: dict[str, list[float]] = {}  # each loss's sum and count
+        self.records: dict[str, list[Tensor]] = defaultdict(list)
+
+    @torch.no_grad()
+    def update(self, step: Step) -> None:
+        for batch, output in [] if step.idle else self.lanes.run(self.model, step):
+            for name, loss in output.losses.items():
+                total, count = self.totals.get(name, (0.0, 0.0))
+                self.totals[name] = [total + loss.item(), count + batch.counts[name]]
+            for name, record in output.records.items():
+                self.records[name].append(record.cpu())
+
+    def metrics(self, rows: int) -> dict[str, Any]:
+        """The same on every process. A score that is undefined or not finite is None."""
+        own = {name: torch.cat(parts) for name, parts in self.records.items()}
+        totals, records = zip(*self.world.gather((self.totals, own)), strict=True)
+        losses = {}
+        for name in totals[0]:
+            total, count = map(sum, zip(*(each[name] for each in totals if each), strict=True))
+            losses[name] = total / count if count else 0.0
+        joined = {name: torch.cat([each[name] for each in records if each]) for name in records[0]}
+        parts = {f"{name}_loss": loss for name, loss in losses.items()} if len(losses) > 1 else {}
+        metrics = {"rows": rows, "loss": sum(losses.values()), **parts}
+        metrics |= self.model.task.score(self.model.head, joined, losses)
+        return {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in metrics.items()
+        }
+
+
+def evaluation_plan(model: Model, examples: Examples, batch_size: int) -> BatchPlan:
+    return BatchPlan(
+        examples.take, len(examples), batch_size, None, model.task.carries_state(model.encoder)
+    )
+
+
+def limited(steps: int, limit: int | float | None) -> int:
+    """How many of an epoch's steps a count or a share leaves: at least one."""
+    if limit is None:
+        return steps
+    return max(1, min(steps, limit) if isinstance(limit, int) else int(steps * limit))
+
+
+def score(
+    model: Model, examples: Examples, world: World, config: Config, limit: int | float | None = None
+) -> dict[str, Any]:
+    plan = evaluation_plan(model, examples, config.batch_size)
+    steps = limited(plan.steps_per_epoch, limit)
+    collate = Collator(model.task, False, config.micro_batch_size, world.rank, world.size)
+    scorer = Scorer(model.to(world.device).eval(), world)
+    with progress_bar() as bar:
+        job = bar.add_task("Scoring", total=steps, detail="")
+        for step in range(steps):
+            scorer.update(collate(plan[step]).to(world.device))
+            bar.advance(job)
+    return scorer.metrics(examples.rows)

@@ -1,0 +1,1 @@
+"""Other people's model formats, and opening a model of any format."""

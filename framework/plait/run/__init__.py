@@ -1,0 +1,1 @@
+"""From a config to one frozen plan, and from the plan to a finished folder."""

@@ -1,0 +1,137 @@
+"""Which config a command continues, and what may change on the way."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from plait.config.compose import GROUPS, Request, compose, differences
+from plait.config.overrides import split
+from plait.config.schema import SPLITS, Config
+from plait.engine.folder import RunFolder
+from plait.errors import require
+from plait.sources.shards import absolute
+
+# These do not change what is learned. Data may move, since its content is checked instead.
+FREE_ON_RESUME = re.compile(
+    r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
+    r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub|revision)"
+    r"|encoder\.(gradient_checkpointing|attention)"
+)
+
+
+def resolve(request: Request) -> Config:
+    """The config to run: a new one, or with `resume=` a saved one with the overrides applied."""
+    if not request.sets("resume"):
+        return located(compose(request))
+    named = compose(Request([each for each in request.overrides if split(each)[0] == "resume"]))
+    if named.resume is None:
+        return resolve(request.without("resume"))
+    folder = RunFolder(named.resume)
+    require(
+        folder.config.is_file(),
+        f"resume={named.resume} is not a run folder: it has no config.yaml.",
+    )
+    saved = saved_config(folder)
+    # Naming a group again is harmless, as long as it selects what the run already has.
+    groups = [each for each in request.overrides if split(each)[0] in GROUPS]
+    for override in groups:
+        key = split(override)[0]
+        chosen, plain = compose(Request([override])), compose(Request())
+        changed = {
+            name: new for name, (_, new) in differences(plain, chosen).items() if new is not None
+        }
+        kept = {name: value for name, (value, _) in differences(saved, chosen).items()}
+        _refuse_changes(
+            folder,
+            {
+                name: (kept[name], changed.get(name))
+                for name in kept
+                if name in changed or name == f"{key}.name"
+            },
+        )
+    overrides = list(request.without(*GROUPS).overrides)
+    lengths = ["trainer.max_steps", "trainer.max_epochs"]
+    if any(map(request.sets, lengths)):  # a new length replaces the old, in whichever unit
+        overrides = [f"{key}=null" for key in lengths] + overrides
+    config = located(compose(Request(overrides, str(folder.path), "config")))
+    _refuse_changes(folder, differences(saved, config))
+    require(
+        not request.sets("run_dir")
+        or Path(config.run_dir or "").resolve() == folder.path.resolve(),
+        "resume continues a run in its own folder. Leave run_dir out, or copy the folder first.",
+    )
+    config.run_dir = str(folder.path)
+    return config
+
+
+def located(config: Config) -> Config:
+    """Make paths absolute, so that the saved config works from any folder."""
+    data = config.data
+    for name in SPLITS:
+        if getattr(data, name) and data.hub is None:
+            setattr(data, name, absolute(getattr(data, name)))
+
+    def if_local(name: str | None) -> Any:
+        return absolute(name) if name and Path(name).expanduser().exists() else name
+
+    data.hub, config.tokenizer.path = if_local(data.hub), if_local(config.tokenizer.path)
+    if "path" in config.encoder:
+        config.encoder["path"] = if_local(config.encoder["path"])
+    return config
+
+
+def saved_config(folder: RunFolder) -> Config:
+    return compose(Request([], str(folder.path), "config"))
+
+
+def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> None:
+    fixed = {key: pair for key, pair in changes.items() if not FREE_ON_RESUME.fullmatch(key)}
+    require(
+        not fixed,
+        f"A resumed run cannot change {_spelled(fixed.items())}. To train on with other settings, "
+        f"{_from_its_model(folder)}",
+    )
+
+
+def _from_its_model(folder: RunFolder) -> str:
+    path = shlex.quote(f"encoder.path={folder.path}")
+    return f"start a new run from it: encoder=pretrained {path}"
+
+
+def _spelled(changes: Iterable[tuple[str, tuple[Any, Any]]]) -> str:
+    return ", ".join(f"{key} (from {old} to {new})" for key, (old, new) in list(changes)[:5])
+
+
+def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
+    """Refuse a used `run_dir`, unless it holds an unfinished run of this very config.
+
+    Until the config is `settled`, keys that are still to be chosen or looked up are not compared.
+    """
+    trained = folder.history.exists() or folder.metrics.exists()
+    if folder.is_unused() or (config.resume and (folder.checkpoint.exists() or not trained)):
+        return
+    require(
+        folder.checkpoint.exists() or not trained,
+        f"{folder.path} holds a trained model, but {folder.checkpoint} is missing, so its run "
+        f"cannot go on. Restore that file, or in another run_dir {_from_its_model(folder)}",
+    )
+    other, resume = "Name another run_dir", shlex.quote(f"resume={folder.path}")
+    require(folder.config.is_file(), f"run_dir={folder.path} is not empty. {other}.")
+    require(
+        not folder.metrics.exists(),
+        f"run_dir={folder.path} holds a finished run. {other}, or lengthen that run with "
+        f"{resume} trainer.max_steps=N.",
+    )
+    changes = [
+        (key, pair)
+        for key, pair in differences(saved_config(folder), config).items()
+        if key not in ("run_dir", "resume")
+        and (settled or (pair[1] is not None and not key.endswith(".revision")))
+    ]
+    require(
+        not changes,
+        f"run_dir={folder.path} holds an unfinished run that differs in {_spelled(changes)}. "
+        f"{other}, or continue that run with {resume}.",
+    )

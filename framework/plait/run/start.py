@@ -1,0 +1,97 @@
+"""`plait.train`: check what can be checked quickly, then run here or on several processes."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plait.config.compose import Request
+from plait.config.schema import Config
+from plait.console import start_transcript
+from plait.contract.encoder_spec import EncoderSpec
+from plait.contract.registry import PRETRAINED, encoders, tasks
+from plait.contract.rows import Target
+from plait.data.corpus import find_shards, uses_sample
+from plait.engine.folder import RunFolder, new_folder_for
+from plait.engine.processes.children import run_ranks
+from plait.engine.processes.world import device_numbers, joining, started_by_launcher
+from plait.errors import require
+from plait.files import read_json
+from plait.model.model import choose_direction
+from plait.run.defaults import MAX_LENGTH
+from plait.run.resuming import require_usable, resolve
+
+
+@dataclass(frozen=True)
+class Result:
+    run_dir: Path
+    metrics: dict[str, Any]  # the content of metrics.json
+
+
+def train(overrides: Sequence[str] = ()) -> Result:
+    """Train as `plait train` does with these arguments. A mistake raises `PlaitError`."""
+    require(not isinstance(overrides, str), 'Give train a list, such as ["task=lm", "seed=1"].')
+    return start(Request(list(overrides)))
+
+
+def start(request: Request) -> Result:
+    start_transcript()
+    config = resolve(request)
+    require(config.sweep.name == "grid", f"sweep={config.sweep.name} needs -m on the command line.")
+    check(config)
+    launched, devices = started_by_launcher(), len(device_numbers(config.trainer))
+    if config.run_dir and not launched:
+        require_usable(RunFolder(config.run_dir), config, settled=False)
+    label = f"{config.encoder['name']}-{config.task['name']}"
+    if devices > 1 and not launched:
+        folder = RunFolder(config.run_dir or new_folder_for(config, label))
+        run_ranks(["train", *request.plus(f"run_dir={folder.path}").arguments()], devices)
+    else:
+        with _collector_paused():  # Lightning takes seconds to import, and more with it running
+            from plait.run.fit import run
+
+        with joining(config.trainer) as world:
+            named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
+            folder = RunFolder(world.gather(named)[0])
+            run(config, folder, world)
+    return Result(folder.path, read_json(folder.metrics))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def check(config: Config) -> None:
+    """Refuse an impossible config or a missing file, before anything slow has happened."""
+    data, trainer = config.data, config.trainer
+    if config.encoder["name"] == PRETRAINED:
+        require(config.encoder["path"], "encoder=pretrained needs encoder.path=MODEL.")
+    else:
+        encoder, options = encoders.configure(config.encoder)
+        direction = choose_direction(encoder, tasks[config.task["name"]])
+        size = config.tokenizer.vocab_size or 1
+        encoder.validate(options, EncoderSpec(size, data.max_length or MAX_LENGTH, direction))
+    task = tasks[config.task["name"]]
+    require(
+        not uses_sample(data)
+        or (task.target in (Target.NONE, Target.LABEL) and not task.needs_pairs),
+        f"The embedded sample holds single texts with class names, which task={task.name} cannot "
+        "use. Name your own data with data.train=FILE.",
+    )
+    if data.hub is None:
+        require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
+    require(
+        not data.streaming or (trainer.max_steps and not trainer.max_epochs),
+        "A stream's length is not known, so data.streaming needs trainer.max_steps and no "
+        "trainer.max_epochs.",
+    )
+    device_numbers(trainer)

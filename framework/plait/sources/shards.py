@@ -1,0 +1,145 @@
+"""A split as the user names it, resolved to shards that can be read and told apart."""
+
+import glob
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plait.console import say
+from plait.errors import PlaitError, listing, require, suggest
+from plait.sources.decoding import kind_of
+from plait.sources.entries import Entry, entries_of
+from plait.sources.formats import FOREIGN, READERS, read_table
+from plait.sources.table import Reading
+
+ENDLESS = 2**62  # stands in for a number of rows that does not matter
+_say_once = cache(say)  # a run lists its files more than once
+
+
+class Slice(NamedTuple):
+    """Some of a split's rows, as in `train[:10%]`."""
+
+    bounds: list[str]  # the start and the stop, as typed
+    count_rows: Callable[[Reading], int]  # of the whole split, which means reading it
+
+    def rows(self, reading: Reading) -> range:
+        counted = re.search("[%-]", "".join(self.bounds))
+        return self._among(self.count_rows(reading) if counted else ENDLESS)
+
+    def meets(self, other: "Slice", reading: Reading) -> bool:
+        units = {re.sub(r"\d", "", bound) for bound in self.bounds + other.bounds if bound}
+        total = ENDLESS if len(units) < 2 else self.count_rows(reading)
+        one, two = self._among(total), other._among(total)
+        return max(one.start, two.start) < min(one.stop, two.stop)
+
+    def _among(self, total: int) -> range:
+        start, stop = (
+            round(int(bound[:-1]) * total / 100) if "%" in bound else int(bound) if bound else None
+            for bound in self.bounds
+        )
+        return range(total)[start:stop]
+
+
+class Shard(NamedTuple):
+    name: str
+    read: Callable[[Reading], Iterator[Entry]]
+    identity: Callable[[], str]  # changes whenever the content does
+    size: int = 0  # in bytes, if it is a file
+    sources: frozenset[Hashable] = frozenset()  # the files or splits that it reads
+    part: Slice | None = None  # if it reads only some of their rows
+    path: Path | None = None  # if it is a file
+
+
+def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
+    return entries_of(str(path), read_table(path, reading), reading)
+
+
+def content_hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return kind_of(path) + hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise PlaitError(f"{path} could not be read: {error.strerror}.") from None
+
+
+def file_shard(path: Path) -> Shard:
+    identity = cache(partial(content_hash, path))
+    status = path.stat()
+    source = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # under any name
+    return Shard(
+        str(path),
+        partial(read_file, path),
+        identity,
+        status.st_size,
+        frozenset([source]),
+        path=path,
+    )
+
+
+def file_shards(key: str, named: Any) -> list[Shard]:
+    """The files behind a path, folder, glob or list of them, each once."""
+    patterns = named if isinstance(named, list) else [named]
+    require(patterns and all(patterns), f"{key} is empty. Name a file, a folder or a glob.")
+    paths = [path for pattern in patterns for path in _expand(key, str(pattern))]
+    return [file_shard(path) for path in {path.resolve(): path for path in paths}.values()]
+
+
+def absolute(named: Any) -> Any:
+    """The same files, named so that they are found from any folder."""
+    if isinstance(named, list):
+        return [absolute(each) for each in named]
+    path = Path(str(named)).expanduser()
+    return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
+
+
+def _expand(key: str, pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser()
+    if path.is_file():
+        return [path]
+    require(not path.exists() or path.is_dir(), f"{key}={pattern} is not a regular file.")
+    if path.is_dir():
+        return _folder(key, path)
+    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if files := [match for match in matches if match.is_file()]:
+        return files
+    siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
+    hint = suggest(path.name, siblings) if siblings else f"There is no folder {path.parent}."
+    raise PlaitError(f"{key}={pattern} matches no file. {hint}")
+
+
+def _folder(key: str, folder: Path) -> list[Path]:
+    def is_data(path: Path) -> bool:
+        hidden = any(part.startswith((".", "~$", "__")) for part in path.relative_to(folder).parts)
+        about = re.match(r"(readme|licen[cs]e|notice|copying)(\.|$)", path.name.lower())
+        return path.is_file() and not hidden and not about
+
+    everything = sorted(filter(is_data, folder.rglob("*")))
+    files = [path for path in everything if kind_of(path) in (*READERS, ".md", ".text", "")]
+    require(files, f"{key}={folder} holds no file of a kind that Plait reads: {listing(READERS)}.")
+
+    known = set(files)
+    others = [path.name for path in everything if path not in known]
+    require(
+        not any(kind_of(Path(name)) in FOREIGN for name in others),
+        f"{key}={folder} also holds {listing(others)}, which Plait does not read. Unpack or "
+        "convert them, or name the other files with a glob.",
+    )
+    if others:
+        _say_once(
+            f"{key}={folder}: passing over {listing(others)}. A glob would read them as text."
+        )
+
+    def named(words: str) -> list[str]:
+        names = [str(path.relative_to(folder)) for path in files]
+        return [name for name in names if re.search(rf"(?i)(?<![a-z])({words})(?![a-z])", name)]
+
+    held_out = named("dev|val|valid|validation|test|验证集|测试集")
+    require(
+        not (held_out and named("train|training|训练集")),
+        f"{key}={folder} holds training files and also {listing(held_out)}, and all would be read "
+        "as one split. Name the files with data.train, data.validation and data.test.",
+    )
+    return files

@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import plait
+from helpers import encoder_for
+from plait.checks.encoder import gradients
+from plait.nn import products, tiled_loss
+
+
+@pytest.fixture(params=["MKL", "oneDNN"])
+def library(request, monkeypatch):
+    """Each library in turn, whatever the processor and however small the product."""
+    if request.param == "oneDNN" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(products, "PREFER_ONEDNN", request.param == "oneDNN")
+    monkeypatch.setattr(products, "LEAST_WORK", 1)
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.mark.parametrize("shape", [(37, 24), (1, 24), (0, 24), (3, 5, 24), (24,)])
+@pytest.mark.parametrize(("biased", "stride"), [(False, 1), (True, 1), (True, 2)])
+def test_project_equals_linear_and_so_do_two_derivatives(shape, biased, stride, library):
+    rows = torch.randn(*shape[:-1], 24 * stride)[..., ::stride].requires_grad_()
+    weight = torch.randn(19, 24 * stride)[:, ::stride].requires_grad_()
+    inputs = [rows, weight, *[torch.randn(19 * stride)[::stride].requires_grad_()] * biased]
+    found = []
+    for function in (plait.project, F.linear):
+        output = function(*inputs)
+        summed = torch.autograd.grad(output.sum(), inputs, retain_graph=True)
+        first = torch.autograd.grad(output.sin().sum(), inputs, retain_graph=True)
+        again = torch.autograd.grad(output.sin().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(each.mean() for each in again), inputs)
+        found.append([output, *summed, *first, *second])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["bert", "modernbert"])
+def test_an_encoder_keeps_the_contract_on_each_library(name, library):
+    with torch.profiler.profile() as profile:
+        encoder_for(name)(plait.Tokens.pad([[5, 6, 7], [8]])).sequence_output.sum().backward()
+    used = {each.name for each in profile.events()}
+    assert ("aten::mkldnn_linear_backward_weights" in used) == (library == "oneDNN")
+    plait.check(name)
+
+
+@pytest.mark.parametrize("library", ["oneDNN"], indirect=True)
+@pytest.mark.parametrize("fault", ["changed", "gone"])
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(torch.ops.mkldnn, "_linear_pointwise"), (torch, "mkldnn_linear_backward_weights")],
+    ids=["forward", "backward"],
+)
+def test_a_private_operator_that_disagrees_is_not_used(owner, name, fault, library, monkeypatch):
+    real = getattr(owner, name)
+    changed = {
+        "_linear_pointwise": lambda *inputs: 2 * real(*inputs),
+        "mkldnn_linear_backward_weights": lambda *inputs: [2 * real(*inputs)[0]],
+    }
+    monkeypatch.setattr(owner, name, changed[name] if fault == "changed" else None)
+    fresh = {}  # the module as a new process has it
+    exec(Path(products.__file__).read_text(), fresh)
+    fresh.update(PREFER_ONEDNN=True, LEAST_WORK=1)
+    inputs = [torch.randn(5, 8, requires_grad=True), torch.randn(3, 8, requires_grad=True)]
+    outputs = [function(*inputs) for function in (fresh["project"], F.linear)]
+    found = [[each, *torch.autograd.grad(each.sum(), inputs)] for each in outputs]
+    torch.testing.assert_close(*found)
+
+
+def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():
+    ones = torch.ones(999, 501, requires_grad=True)
+    torch.manual_seed(0)
+    dropped = plait.dropout(ones, 0.1, True)
+    assert (dropped == 0).double().mean().item() == pytest.approx(0.1, abs=2e-3)
+    assert dropped.max().item() == pytest.approx(1 / 0.9, rel=1e-4)
+    assert torch.equal(torch.autograd.grad(dropped.sum(), ones)[0], dropped)
+    assert not torch.equal(plait.dropout(ones, 0.1, True), dropped)
+    torch.manual_seed(0)
+    assert torch.equal(plait.dropout(ones, 0.1, True), dropped)
+    assert plait.dropout(ones, 0.1, False) is ones
+
+
+@pytest.mark.parametrize("positions", [0, 1, 200])
+def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
+    monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)
+    monkeypatch.setattr(tiled_loss, "TILE_TOKENS", 7)
+    encoder = encoder_for("bert")
+    head = plait.VocabularyHead(encoder, "mlm", 40)
+    both = torch.nn.ModuleList([encoder, head])
+    hidden, targets = torch.randn(positions, 32), torch.randint(40, (positions,))
+    fast = head.loss(encoder, hidden, targets)[0] * 0.3
+    plain = F.cross_entropy(head(encoder, hidden), targets, reduction="sum") * 0.3
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(gradients(both, fast), gradients(both, plain))
+    torch.testing.assert_close(head.eval().loss(encoder, hidden, targets)[0] * 0.3, plain)
+    assert torch.equal(head.loss(encoder, hidden, targets)[1], head(encoder, hidden).argmax(1))
+
+
+def test_the_held_out_loss_under_autocast_is_that_of_its_own_logits(monkeypatch):
+    monkeypatch.setattr(tiled_loss, "TILE_TOKENS", 7)
+    encoder = encoder_for("basic_rnn")
+    head, targets = plait.VocabularyHead(encoder, "lm", 40).eval(), torch.arange(40)
+    hidden = 90 * encoder.embedding.weight  # sure of each target
+    with torch.autocast("cpu", torch.bfloat16):
+        plain = F.cross_entropy(head(encoder, hidden), targets, reduction="sum")
+        torch.testing.assert_close(head.loss(encoder, hidden, targets)[0], plain, atol=1e-3, rtol=0)
