@@ -20,7 +20,7 @@ from plait.config.compose import Request, compose
 from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import BatchPlan
 from plait.nn.products import PREFER_ONEDNN, project
-from plait.run.preparation import prepare
+from plait.run.planning import make_plan
 
 ROUNDS = 8
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
@@ -181,7 +181,7 @@ class Contest:
         self.lead = int(device == "cuda")  # an untimed step takes back the card's memory
         config = compose(Request(case.overrides))
         with contextlib.redirect_stderr(io.StringIO()):  # the table stays in one piece
-            prepared = prepare(config, None)
+            prepared = make_plan(config)
         model, examples = prepared.model, prepared.examples["train"]
         whole = len(examples) // config.batch_size  # a short batch would compile the peer anew
         lanes = model.task.carries_state(model.encoder)

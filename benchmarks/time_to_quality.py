@@ -22,7 +22,7 @@ from plait.config.compose import Request, compose
 from plait.data.plan import BatchPlan
 from plait.data.steps import Collator
 from plait.plotting import figure
-from plait.run.preparation import prepare
+from plait.run.planning import make_plan
 
 Curve = list[tuple[float, float]]  # seconds of training, and held-out loss
 
@@ -30,7 +30,7 @@ Curve = list[tuple[float, float]]  # seconds of training, and held-out loss
 def classic(overrides: list[str], options: argparse.Namespace) -> Curve:
     """bert_tiny, AdamW, 15% masks, 10% warm-up and a linear decay that ends on time."""
     config = compose(Request(overrides))
-    prepared = prepare(config, None)
+    prepared = make_plan(config)
     task, train, held_out = (
         prepared.model.task,
         *(prepared.examples[name] for name in ("train", "validation")),

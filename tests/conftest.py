@@ -72,3 +72,20 @@ def cli(capsys):
         return Output(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def register():
+    """Register a plugin for one test."""
+    from hydra.core.config_store import ConfigStore
+
+    added = []
+
+    def add(registry, name, plugin):
+        added.append((registry, name))
+        return registry.register(name)(plugin)
+
+    yield add
+    for registry, name in added:
+        registry._classes.pop(name, None)
+        ConfigStore.instance().repo.get(registry.section, {}).pop(f"{name}.yaml", None)

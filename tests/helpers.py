@@ -12,7 +12,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import plait
+from plait.checks.fakes import build
+from plait.config.compose import Request, compose
 from plait.config.schema import DataConfig, TokenizerConfig
+from plait.model.blueprint import choose_direction
 from plait.sources.entries import joined
 from plait.sources.shards import read_file
 from plait.sources.table import Reading
@@ -20,6 +23,9 @@ from plait.tokenization.learning import learn_tokenizer
 
 ROOT = Path(__file__).parent.parent
 PLAIT = [sys.executable, "-m", "plait"]
+TASKS = [
+    *("lm", "mlm", "classification", "regression", "token_classification"),
+]
 QUICK = [
     "batch_size=8",
     "data.max_length=24",
@@ -57,6 +63,13 @@ def sentences(count, seed=0):
         yield words, topic
 
 
+def question_about(words, topic):
+    """The longest contexts need several windows of 24 tokens."""
+    answers = [word for word in words if word in TOPICS[topic]]
+    context = " ".join(["the", "very"] * len(words) + words)
+    return {"question": f"which {topic}", "context": context, "answers": answers}
+
+
 def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1))):
     """65 rows leave a last batch of one, and the held-out sets are smaller than a batch."""
     files = {
@@ -65,6 +78,8 @@ def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1)))
         "classification": "csv",
         "regression": "tsv",
         "token_classification": "conll",
+        "multi_label": "ndjson",
+        "question_answering": "jsonl",
     }
     for seed, (name, count) in enumerate(sizes):
         rows = list(sentences(count, seed))
@@ -85,6 +100,11 @@ def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1)))
                 for words, topic in rows
             ],
         }
+        content["ndjson"] = [
+            json.dumps({"text": " ".join(words), "labels": [topic, *{"old"} & set(words)]})
+            for words, topic in rows
+        ]
+        content["jsonl"] = [json.dumps(question_about(words, topic)) for words, topic in rows]
         for kind, lines in content.items():
             (folder / f"{name}.{kind}").write_text("\n".join(lines) + "\n")
     return {
@@ -130,10 +150,20 @@ def write(name, content):
     return path
 
 
-def read(path, target=plait.Target.LABEL, **options):
+def reading(task="classification", **options):
+    plugin = plait.tasks[task]
+    columns = {name: options.pop(name) for name in plugin.fields if name in options}
+    return Reading(DataConfig(**options, columns=columns), plugin.fields, plugin.group_by)
+
+
+def read(path, task="classification", **options):
     """A file's rows as tuples of the fields that they have."""
-    entries = joined(read_file(Path(path), Reading(DataConfig(**options), target)))
-    return [tuple(field for field in entry.row[:5] if field is not None) for entry in entries]
+    entries = joined(read_file(Path(path), reading(task, **options)))
+    return [tuple(entry.row.values.values()) for entry in entries]
+
+
+def row_for(task, number=0, **values):
+    return plait.Row(task.fields, values, number)
 
 
 def tokenizer_for(texts, name="word", **options):
@@ -164,3 +194,9 @@ class Operations(TorchDispatchMode):
         if isinstance(result, torch.Tensor):
             self.largest = max(self.largest, result.untyped_storage().nbytes())
         return result
+
+
+def untrained_model(encoder, task, *overrides):
+    """As `plait check` builds it."""
+    config = compose(Request([f"encoder={encoder}", f"task={task}", *overrides]))
+    return build(config, choose_direction(plait.encoders[encoder], plait.tasks[task]))

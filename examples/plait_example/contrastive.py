@@ -6,16 +6,29 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
-from plait import Batch, Encoder, Example, Row, Task, TaskOutput, tasks
+from plait import (
+    Batch,
+    Encoder,
+    Example,
+    Metric,
+    Records,
+    Row,
+    SecondText,
+    Task,
+    TaskOutput,
+    Text,
+    tasks,
+)
 
 
 @tasks.register("contrastive")
 class Contrastive(Task):
     """Pull each text towards its pair, and away from the other pairs in its micro-batch."""
 
-    needs_pairs = True
+    fields = {"text": Text(), "text_pair": SecondText(optional=False)}
+    metrics = {"loss": Metric(higher_is_better=False), "accuracy": Metric(higher_is_better=True)}
     couples_rows = True
 
     @dataclass
@@ -23,7 +36,7 @@ class Contrastive(Task):
         temperature: float = 0.05
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
-        sides = [self.inputs([Row(row.texts[side]) for row in rows]) for side in (0, 1)]
+        sides = [self.inputs([Row.of(row.texts[side]) for row in rows]) for side in (0, 1)]
         for one, other in zip(*sides, strict=True):
             yield {
                 "ids": one["ids"],
@@ -45,7 +58,5 @@ class Contrastive(Task):
         loss = F.cross_entropy(logits, own, reduction="sum")
         return TaskOutput({"match": loss}, {"right": logits.argmax(1) == own})
 
-    def score(
-        self, head: nn.Module, records: dict[str, Tensor], losses: dict[str, float]
-    ) -> dict[str, Any]:
+    def score(self, head: nn.Module, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         return {"accuracy": records["right"].double().mean().item()}

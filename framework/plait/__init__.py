@@ -1,16 +1,22 @@
 """Plait trains text encoders. This module is the whole public API."""
 
 from plait.checks.runner import check
-from plait.contract.conversion import Conversion, KeyTable
+from plait.contract.batch import Batch, Records, TaskOutput
+from plait.contract.conversion import Conversion, HeadKind, KeyTable
 from plait.contract.encoder import Encoder, EncoderOutput
 from plait.contract.encoder_spec import Direction, EncoderSpec
-from plait.contract.registry import encoders, tasks
-from plait.contract.rows import Example, Row, Target
-from plait.contract.task import Batch, Decoding, Task, TaskOutput, TaskSpec
+from plait.contract.field import Cell, Field, Fields
+from plait.contract.optimizer import Optimizer, Schedule
+from plait.contract.registry import encoders, head_kind, optimizers, schedules, tasks
+from plait.contract.rows import Example, Row
+from plait.contract.task import Defaults, Metric, Task, TaskSpec
+from plait.contract.texts import TEXTS, SecondText, Text
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
 from plait.errors import PlaitError, require, require_choice, require_positive, require_share
+from plait.fields import Label, Number, Tags, Words
 from plait.interop.opening import load
+from plait.model.model import Model, ModelOutput
 from plait.model.predictor import Predictor
 from plait.nn.attention import Packing, attend
 from plait.nn.conversion import TransformerConversion
@@ -18,47 +24,17 @@ from plait.nn.heads import LinearHead, VocabularyHead
 from plait.nn.layers import Transform, dropout, linear
 from plait.nn.products import project
 from plait.nn.transformer import Transformer, TransformerConfig, TransformerLayer
+from plait.plotting import figure, short
 from plait.run.start import Result, train
 
 __all__ = [
-    "Batch",
-    "Conversion",
-    "Decoding",
-    "Direction",
-    "Encoder",
-    "EncoderOutput",
-    "EncoderSpec",
-    "Example",
-    "KeyTable",
-    "LinearHead",
-    "Packing",
-    "PlaitError",
-    "Predictor",
-    "Result",
-    "Row",
-    "Target",
-    "Task",
-    "TaskOutput",
-    "TaskSpec",
-    "Tokenizer",
-    "Tokens",
-    "Transform",
-    "Transformer",
-    "TransformerConfig",
-    "TransformerConversion",
-    "TransformerLayer",
-    "VocabularyHead",
-    "attend",
-    "check",
-    "dropout",
-    "encoders",
-    "linear",
-    "load",
-    "project",
-    "require",
-    "require_choice",
-    "require_positive",
-    "require_share",
-    "tasks",
+    "TEXTS", "Batch", "Cell", "Conversion", "Defaults", "Direction", "Encoder", "EncoderOutput",
+    "EncoderSpec", "Example", "Field", "Fields", "HeadKind", "KeyTable", "Label", "LinearHead",
+    "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError", "Predictor",
+    "Records", "Result", "Row", "Schedule", "SecondText", "Tags", "Task", "TaskOutput", "TaskSpec",
+    "Text", "Tokenizer", "Tokens", "Transform", "Transformer", "TransformerConfig",
+    "TransformerConversion", "TransformerLayer", "VocabularyHead", "Words", "attend", "check",
+    "dropout", "encoders", "figure", "head_kind", "linear", "load", "optimizers", "project",
+    "require", "require_choice", "require_positive", "require_share", "schedules", "short", "tasks",
     "train",
 ]  # fmt: skip

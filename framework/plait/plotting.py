@@ -7,10 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import matplotlib
-from matplotlib import font_manager, ft2font
-from matplotlib.figure import Figure
+from typing import Any
 
 from plait.console import printable, say
 from plait.files import replacing
@@ -19,6 +16,8 @@ from plait.files import replacing
 @functools.cache
 def _chinese_font() -> list[str]:
     """Looks at the system's files, since matplotlib's own list misses newly installed fonts."""
+    from matplotlib import font_manager, ft2font
+
     for path in sorted(
         font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
     ):
@@ -37,8 +36,11 @@ def short(text: str, most: int = 24) -> str:
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[Figure]:
+def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[Any]:
     """A figure that is saved on leaving. `text` is whatever of the user's it will show."""
+    import matplotlib  # slow to import, and most commands draw nothing
+    from matplotlib.figure import Figure
+
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     if re.search("[\u4e00-\u9fff]", text) and not _chinese_font():
         say(f"{path.name} shows boxes for Chinese. Install a font for it, such as Noto Sans CJK.")

@@ -3,6 +3,8 @@
 import ast
 import functools
 import hashlib
+import inspect
+import sys
 from pathlib import Path
 
 
@@ -22,3 +24,17 @@ def _hash(source: bytes) -> str:
         if isinstance(node, documented) and ast.get_docstring(node):
             del node.body[0]
     return hashlib.sha256(ast.dump(tree).encode()).hexdigest()
+
+
+def origin(plugin: type) -> str:
+    return getattr(sys.modules.get(plugin.__module__), "__file__", None) or plugin.__module__
+
+
+def source_of(plugin: type) -> list[str]:
+    """The code of a plugin, its bases and its helpers, by which a cache notices an edit."""
+    bases = [each for each in inspect.getmro(plugin) if each.__module__ not in ("abc", "typing")]
+    files = [Path(origin(each)) for each in bases]
+    files += [
+        each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
+    ]
+    return [code_hash(file) for file in dict.fromkeys(files) if file.is_file()]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from plait import (
     Direction,
     EncoderSpec,
+    HeadKind,
     KeyTable,
     Tokens,
     Transform,
@@ -20,6 +21,7 @@ from plait import (
     TransformerLayer,
     dropout,
     encoders,
+    head_kind,
     linear,
     require,
 )
@@ -50,11 +52,10 @@ class BertConversion(TransformerConversion):
         "pooler": "pooler.dense",
     }
     heads = {
-        "mlm": ("BertForMaskedLM", _VOCABULARY),
-        "lm": ("BertLMHeadModel", _VOCABULARY),
-        "classification": ("BertForSequenceClassification", {"output": "classifier"}),
-        "regression": ("BertForSequenceClassification", {"output": "classifier"}),
-        "token_classification": ("BertForTokenClassification", {"output": "classifier"}),
+        HeadKind.VOCABULARY: ("BertForMaskedLM", _VOCABULARY),
+        HeadKind.SEQUENCE: ("BertForSequenceClassification", {"output": "classifier"}),
+        HeadKind.TOKEN: ("BertForTokenClassification", {"output": "classifier"}),
+        HeadKind.SPAN: ("BertForQuestionAnswering", {"output": "qa_outputs"}),
     }
     optional = ("encoder.pooler.", "head.next_sentence.")
     input_names = ("input_ids", "token_type_ids", "attention_mask")
@@ -74,17 +75,17 @@ class BertConversion(TransformerConversion):
         }
         return options, Direction.CAUSAL if theirs.get("is_decoder") else Direction.BIDIRECTIONAL
 
-    def write_config(
-        self, config: Any, spec: EncoderSpec, task: str, labels: tuple[str, ...]
-    ) -> dict[str, Any]:
+    def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         require(
-            task not in ("classification", "regression")
-            or (config.pooler == "dense" and not spec.causal),
+            kind is not HeadKind.SEQUENCE or (config.pooler == "dense" and not spec.causal),
             "transformers' BERT pools with a dense layer over a bidirectional [CLS], and this "
             f"model is {spec.direction} with encoder.pooler={config.pooler}. It cannot be "
             "exported.",
         )
-        return self.write_common(config, spec, task, labels) | {
+        theirs = self.write_common(config, spec)
+        if kind is HeadKind.VOCABULARY and spec.causal:
+            theirs["architectures"] = ["BertLMHeadModel"]
+        return theirs | {
             "intermediate_size": config.intermediate_size or 4 * config.hidden_size,
             "hidden_dropout_prob": config.dropout,
             "attention_probs_dropout_prob": config.attention_rate,
@@ -179,5 +180,6 @@ class Bert(Transformer):
         return pooled if self.pooler is None else torch.tanh(self.pooler(pooled))
 
     def head_transform(self, task: str) -> nn.Module | None:
-        width = self.hidden_size
-        return Transform(width, width, self.config.norm_eps) if task in ("lm", "mlm") else None
+        if head_kind(task) is not HeadKind.VOCABULARY:
+            return None
+        return Transform(self.hidden_size, self.hidden_size, self.config.norm_eps)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from plait import (
     Direction,
     EncoderSpec,
+    HeadKind,
     KeyTable,
     Tokens,
     Transform,
@@ -21,7 +22,6 @@ from plait import (
     dropout,
     encoders,
     linear,
-    project,
     require,
     require_choice,
     require_positive,
@@ -51,10 +51,10 @@ class ModernBertConversion(TransformerConversion):
         "final_norm": "final_norm",
     }
     heads = {
-        "mlm": ("ModernBertForMaskedLM", _TRANSFORM | {"bias": "decoder.bias"}),
-        "classification": ("ModernBertForSequenceClassification", _LABELS),
-        "regression": ("ModernBertForSequenceClassification", _LABELS),
-        "token_classification": ("ModernBertForTokenClassification", _LABELS),
+        HeadKind.VOCABULARY: ("ModernBertForMaskedLM", _TRANSFORM | {"bias": "decoder.bias"}),
+        HeadKind.SEQUENCE: ("ModernBertForSequenceClassification", _LABELS),
+        HeadKind.TOKEN: ("ModernBertForTokenClassification", _LABELS),
+        HeadKind.SPAN: ("ModernBertForQuestionAnswering", _LABELS),
     }
     optional = ("head.next_sentence.",)
     fixed = {
@@ -90,11 +90,9 @@ class ModernBertConversion(TransformerConversion):
             "pooler": theirs.get("classifier_pooling", "cls"),
         }, Direction.BIDIRECTIONAL
 
-    def write_config(
-        self, config: Any, spec: EncoderSpec, task: str, labels: tuple[str, ...]
-    ) -> dict[str, Any]:
+    def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         require(not spec.causal, "transformers' ModernBERT is never causal, and this model is.")
-        return self.write_common(config, spec, task, labels) | {
+        return self.write_common(config, spec) | {
             "intermediate_size": config.inner,
             "global_attn_every_n_layers": config.global_every,
             "global_rope_theta": config.global_rope_theta,
@@ -150,9 +148,9 @@ class ModernLayer(TransformerLayer):
     def after(self, hidden: Tensor, context: Tensor) -> Tensor:
         update = self.attention_output(context)
         hidden = hidden + dropout(update, self.config.attention_rate, self.training)
-        # Two products, since GELU is several times slower on half of each row of one.
-        normed = self.feed_norm(hidden)
-        inputs, gate = (project(normed, half) for half in self.expand.weight.chunk(2))
+        inputs, gate = self.expand(self.feed_norm(hidden)).chunk(2, 1)
+        if inputs.is_cpu:  # where GELU is several times slower on half of each row
+            inputs = inputs.contiguous()
         update = self.contract(dropout(F.gelu(inputs) * gate, self.config.dropout, self.training))
         return hidden + update  # type: ignore[no-any-return]
 

@@ -72,6 +72,30 @@ class RecurrentConfig:
         require_choice("encoder.pooler", self.pooler, ("last", "mean"))
 
 
+class RecurrentLayer(nn.ModuleList):
+    """One cell, or one for each direction."""
+
+    def forward(
+        self, hidden: Tensor, tokens: Tokens, state: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        if len(self) == 1:
+            return unroll(self[0], hidden, tokens.lengths, state)  # type: ignore[arg-type]
+        return self._both_ways(hidden, tokens), None
+
+    def _both_ways(self, hidden: Tensor, tokens: Tokens) -> Tensor:
+        # Reversing each row within its length keeps the padding last. Packed sequences would do
+        # the same, but their backward pass on a CPU is quadratic in the length.
+        places = torch.arange(hidden.shape[1], device=hidden.device)
+        mirrored = torch.where(tokens.mask, tokens.mask.sum(1, keepdim=True) - 1 - places, places)
+        starts = torch.arange(len(hidden), device=hidden.device)[:, None] * hidden.shape[1]
+        order = (starts + mirrored).flatten()
+
+        def reverse(rows: Tensor) -> Tensor:
+            return rows.flatten(0, 1).index_select(0, order).view(rows.shape)
+
+        return torch.cat([self[0](hidden)[0], reverse(self[1](reverse(hidden))[0])], 2)
+
+
 class Recurrent(Encoder):
     directions = (Direction.CAUSAL, Direction.BIDIRECTIONAL)
     recurrent = True
@@ -85,7 +109,7 @@ class Recurrent(Encoder):
         nn.init.normal_(self.embedding.weight, std=0.1)  # it is the output layer too
         sides = 1 if spec.causal else 2
         self.layers = nn.ModuleList(
-            nn.ModuleList(self.build_cell(width, width // sides) for _ in range(sides))
+            RecurrentLayer(self.build_cell(width, width // sides) for _ in range(sides))
             for _ in range(config.num_layers)
         )
 
@@ -98,34 +122,16 @@ class Recurrent(Encoder):
         """`state`, (batch, layers, units), continues a causal encoder from an earlier output."""
         hidden = dropout(self.embedding(tokens.ids), self.config.dropout, self.training)
         finals = []
-        for depth, cells in enumerate(self.layers):
-            if self.causal:
-                start = None if state is None else state[:, depth]
-                hidden, final = unroll(cells[0], hidden, tokens.lengths, start)  # type: ignore[index]
-                finals.append(final)
-            else:
-                hidden = self._both_ways(cells, hidden, tokens)
+        for depth, layer in enumerate(self.layers):
+            hidden, final = layer(hidden, tokens, None if state is None else state[:, depth])
+            finals.append(final)
             hidden = dropout(hidden, self.config.dropout, self.training)
         hidden = hidden * tokens.mask[..., None]
         pooled = tokens.mean(hidden) if self.config.pooler == "mean" else tokens.last(hidden)
         if self.config.pooler == "last" and not self.causal:  # backwards, the last is the first
             half = self.hidden_size // 2
             pooled = torch.cat([pooled[:, :half], hidden[:, 0, half:]], 1)
-        return EncoderOutput(hidden, pooled, torch.stack(finals, 1) if finals else None)
-
-    @staticmethod
-    def _both_ways(cells: Any, hidden: Tensor, tokens: Tokens) -> Tensor:
-        # Reversing each row within its length keeps the padding last. Packed sequences would do
-        # the same, but their backward pass on a CPU is quadratic in the length.
-        places = torch.arange(hidden.shape[1], device=hidden.device)
-        mirrored = torch.where(tokens.mask, tokens.mask.sum(1, keepdim=True) - 1 - places, places)
-        starts = torch.arange(len(hidden), device=hidden.device)[:, None] * hidden.shape[1]
-        order = (starts + mirrored).flatten()
-
-        def reverse(rows: Tensor) -> Tensor:
-            return rows.flatten(0, 1).index_select(0, order).view(rows.shape)
-
-        return torch.cat([cells[0](hidden)[0], reverse(cells[1](reverse(hidden))[0])], 2)
+        return EncoderOutput(hidden, pooled, torch.stack(finals, 1) if self.causal else None)
 
     @classmethod
     def validate(cls, config: Any, spec: EncoderSpec) -> None:

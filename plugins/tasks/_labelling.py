@@ -1,10 +1,14 @@
-"""The head and the metrics that the supervised tasks share."""
+"""The metrics and the picture that the supervised tasks share."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from plait import figure, short
 
 CONFUSION_LABELS = 30  # the commonest ones; a larger matrix cannot be read
 
@@ -58,3 +62,18 @@ def _confusion(guesses: Tensor, targets: Tensor, shown: Tensor) -> Tensor:
     among = torch.isin(guesses, shown) & torch.isin(targets, shown)
     rows, columns = (torch.searchsorted(shown, each[among]) for each in (targets, guesses))
     return (rows * len(shown) + columns).bincount(minlength=len(shown) ** 2).view(len(shown), -1)
+
+
+def draw_confusion(path: Path, labels: list[str], counts: list[list[int]]) -> None:
+    matrix, side = np.array(counts), 3.5 + 0.35 * len(labels)
+    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    names = [short(label) for label in labels]
+    with figure(path, side, side, "".join(labels)) as drawing:
+        axes = drawing.subplots()
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        for (row, column), count in np.ndenumerate(matrix):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, str(count or ""), ha="center", va="center", color=colour, size=9)
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="predicted", ylabel="true", title="Validation")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from torch import Tensor, nn
 
 from plait import (
     Batch,
-    Decoding,
     Direction,
     Encoder,
     Example,
+    HeadKind,
+    Metric,
+    Records,
     Row,
     Task,
     TaskOutput,
     Tokens,
     VocabularyHead,
     require,
+    require_positive,
     tasks,
 )
 
@@ -29,12 +32,33 @@ from plait import (
 class LanguageModel(Task):
     """Next-token prediction. Every token of a text is scored, and so is its end."""
 
+    metrics = {
+        "loss": Metric(higher_is_better=False),
+        "perplexity": Metric(higher_is_better=False),
+        "accuracy": Metric(higher_is_better=True),
+    }
+    head_kind = HeadKind.VOCABULARY
     directions = (Direction.CAUSAL,)
     scores_tokens = True
 
     @dataclass
     class Config:
         pack: bool = True
+
+    @dataclass
+    class Options:
+        max_new_tokens: int = field(default=40, metadata={"help": "40 unless set"})
+        temperature: float | None = field(
+            default=None, metadata={"help": "0, the default, is greedy"}
+        )
+        top_k: int | None = field(default=None, metadata={"help": "sample among so many"})
+        seed: int = field(default=0, metadata={"help": "of the sampling"})
+
+        def __post_init__(self) -> None:
+            require_positive("", self, "max_new_tokens", "top_k")
+            for name in ("temperature", "seed"):
+                value = getattr(self, name)
+                require((value or 0) >= 0, f"{name}={value} cannot be negative.")
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         texts = self.tokenizer.encode([text for row in rows for text in row.texts])
@@ -45,7 +69,7 @@ class LanguageModel(Task):
         for stream in streams:
             for start in range(0, len(stream), length):
                 before = stream[start - 1] if start else end
-                yield {"ids": stream[start : start + length], "before": before}
+                yield {"ids": stream[start : start + length], "before": before, "truncated": False}
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         shifted = [[each["before"], *each["ids"][:-1]] for each in examples]
@@ -71,7 +95,7 @@ class LanguageModel(Task):
         return TaskOutput({"token": loss}, {"targets": targets, "guesses": guesses}, state)
 
     def score(
-        self, head: VocabularyHead, records: dict[str, Tensor], losses: dict[str, float]
+        self, head: VocabularyHead, records: Records, losses: dict[str, float]
     ) -> dict[str, Any]:
         return {
             "perplexity": math.exp(min(losses["token"], 700)),
@@ -86,26 +110,28 @@ class LanguageModel(Task):
         return [{"ids": ids, "segments": [0] * len(ids)} for ids in framed]
 
     def predict(
-        self, encoder: Encoder, head: VocabularyHead, rows: Sequence[Row], decoding: Decoding
+        self, encoder: Encoder, head: VocabularyHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
         require(all(row.text_pair is None for row in rows), "A prompt is one text, not a pair.")
         tokenizer = self.tokenizer
         prompts = tokenizer.encode([row.text for row in rows])
         texts = [[tokenizer.start_id, *ids] for ids in prompts]
         # A generator for each row, so that no text depends on the others in its batch.
-        generators = [np.random.default_rng([decoding.seed, row.number]) for row in rows]
+        generators = [np.random.default_rng([options.seed, row.number]) for row in rows]
         banned = tokenizer.is_special.copy()
         banned[tokenizer.end_id] = False
         going, state = list(range(len(rows))), None
-        for _ in range(decoding.max_new_tokens):
+        for _ in range(options.max_new_tokens):
             # A state stands for all the earlier tokens. Without one, the window slides.
-            reach = 1 if state is not None else 0 if encoder.recurrent else self.spec.max_length
-            tokens = self.pad([{"ids": texts[row][-reach:]} for row in going], encoder)
+            start = -self.spec.max_length
+            if encoder.recurrent:
+                start = 0 if state is None else -1
+            tokens = self.pad([{"ids": texts[row][start:]} for row in going], encoder)
             hidden, state = _outputs(encoder, tokens, tokens.ends, state)
             logits = head(encoder, hidden)[:, : len(banned)].cpu().double().numpy()
             logits[:, banned] = -np.inf
             chosen = [
-                _choose(each, decoding, generators[row])
+                _choose(each, options, generators[row])
                 for row, each in zip(going, logits, strict=True)
             ]
             kept = [place for place, token in enumerate(chosen) if token != tokenizer.end_id]
@@ -123,10 +149,14 @@ class LanguageModel(Task):
 
     def prompt(self, row: Row) -> Row:
         words = row.text.split()
-        return Row(" ".join(words[:3]) if len(words) > 3 else row.text.strip()[:8])
+        return Row.of(" ".join(words[:3]) if len(words) > 3 else row.text.strip()[:8])
 
     def describe(self, prediction: dict[str, Any]) -> str:
         return str(prediction["text"])
+
+    @classmethod
+    def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
+        return []
 
 
 def _outputs(
@@ -138,13 +168,13 @@ def _outputs(
     return output.sequence_output.flatten(0, 1).index_select(0, positions), output.state
 
 
-def _choose(logits: Any, decoding: Decoding, generator: np.random.Generator) -> int:
-    temperature = (
-        float(bool(decoding.top_k)) if decoding.temperature is None else decoding.temperature
-    )
+def _choose(logits: Any, options: Any, generator: np.random.Generator) -> int:
+    temperature = options.temperature
+    if temperature is None:  # top_k alone asks for sampling
+        temperature = 1 if options.top_k else 0
     if temperature == 0:
         return int(logits.argmax())
-    candidates = np.argsort(-logits, kind="stable")[: decoding.top_k]
+    candidates = np.argsort(-logits, kind="stable")[: options.top_k]
     # Adding Gumbel noise and taking the largest draws from the softmax.
     noisy = logits[candidates] / temperature + generator.gumbel(size=len(candidates))
     return int(candidates[noisy.argmax()])

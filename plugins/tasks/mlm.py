@@ -4,20 +4,22 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from plait import (
     Batch,
-    Decoding,
     Direction,
     Encoder,
     Example,
+    HeadKind,
+    Metric,
+    Records,
     Row,
     Task,
     TaskOutput,
@@ -47,8 +49,20 @@ class MaskedHead(VocabularyHead):
 class MaskedLanguageModel(Task):
     """Hide some tokens and predict them. Only the hidden positions are scored."""
 
+    metrics = {
+        "loss": Metric(higher_is_better=False),
+        "perplexity": Metric(higher_is_better=False),
+        "accuracy": Metric(higher_is_better=True),
+        "next_sentence_accuracy": Metric(higher_is_better=True),
+    }
+    head_kind = HeadKind.VOCABULARY
     directions = (Direction.BIDIRECTIONAL,)
-    decoding_options = ("top_k",)
+    training_options = (
+        "mask_probability",
+        "evaluation_mask_probability",
+        "mask_share",
+        "random_share",
+    )
     scores_tokens = True
     scoring_options = (
         *("evaluation_mask_probability", "mask_share", "random_share"),
@@ -79,12 +93,16 @@ class MaskedLanguageModel(Task):
                 "task.next_sentence fills rows with pairs of its own. Set task.pack=false.",
             )
 
+    @dataclass
+    class Options:
+        top_k: int = field(default=5, metadata={"help": "candidates to list, 5 unless set"})
+
+        def __post_init__(self) -> None:
+            require_positive("", self, "top_k")
+
     def __init__(self, config: Config, spec: TaskSpec) -> None:
         super().__init__(config, spec)
         self.ordinary = np.flatnonzero(~self.tokenizer.is_special)
-
-    def preparation_options(self) -> dict[str, Any]:
-        return {key: getattr(self.config, key) for key in ("pack", "whole_word", "next_sentence")}
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         config, tokenizer = self.config, self.tokenizer
@@ -104,14 +122,16 @@ class MaskedLanguageModel(Task):
         self, first: passages.Passage, second: passages.Passage = passages.NOTHING
     ) -> Example:
         framed = self.tokenizer.frame(first[0].tolist(), second[0].tolist() or None)
-        example = {"ids": framed["ids"], "first": first.shape[1] + 2}
+        example = {"ids": framed["ids"], "first": first.shape[1] + 2, "truncated": False}
         if self.config.whole_word:
             example["starts"] = [1, *first[1].tolist(), 1, *second[1].tolist(), 1][
                 : len(framed["ids"])
             ]
         return example
 
-    def draw(self, example: Example, generator: np.random.Generator, training: bool) -> Example:
+    def draw(
+        self, example: Example, generator: np.random.Generator, training: bool, progress: float
+    ) -> Example:
         config, first, order = self.config, example["first"], NO_PAIR
         ids, starts = np.array(example["ids"]), example.get("starts")
         if example.get("other"):
@@ -130,7 +150,7 @@ class MaskedLanguageModel(Task):
         if not training:  # so that even one short row has a score
             chosen |= chance == min(chance.min(), 1)
         columns = np.flatnonzero(chosen)
-        hidden, fate = ids[columns], generator.random(len(columns))
+        originals, fate = ids[columns], generator.random(len(columns))
         swapped = columns[fate < config.mask_share + config.random_share]
         ids[swapped] = self.ordinary[generator.integers(len(self.ordinary), size=len(swapped))]
         ids[columns[fate < config.mask_share]] = self.tokenizer.mask_id
@@ -139,7 +159,7 @@ class MaskedLanguageModel(Task):
             "ids": ids,
             "segments": segments,
             "columns": columns,
-            "hidden": hidden,
+            "originals": originals,
             "order": order,
         }
 
@@ -147,9 +167,9 @@ class MaskedLanguageModel(Task):
         tokens = self.pad(examples)
         targets = {
             "positions": tokens.positions(each["columns"] for each in examples),
-            "hidden": torch.from_numpy(np.concatenate([each["hidden"] for each in examples])),
+            "originals": torch.from_numpy(np.concatenate([each["originals"] for each in examples])),
         }
-        counts: dict[str, float] = {"mlm": len(targets["hidden"])}
+        counts: dict[str, float] = {"mlm": len(targets["originals"])}
         if self.config.next_sentence:
             targets["order"] = torch.tensor([each["order"] for each in examples])
             counts["next_sentence"] = int((targets["order"] != NO_PAIR).sum())
@@ -171,8 +191,8 @@ class MaskedLanguageModel(Task):
         inputs = batch.tokens, batch.targets["positions"]
         both = encoder.select(*inputs) if self.config.next_sentence else None
         masked = both.sequence_output if both else encoder.pick(*inputs)
-        loss, guesses = head.loss(encoder, masked, batch.targets["hidden"])
-        losses, records = {"mlm": loss}, {"targets": batch.targets["hidden"], "guesses": guesses}
+        loss, guesses = head.loss(encoder, masked, batch.targets["originals"])
+        losses, records = {"mlm": loss}, {"targets": batch.targets["originals"], "guesses": guesses}
         if both:
             logits, order = head.next_sentence(both.pooled_output), batch.targets["order"]
             losses["next_sentence"] = F.cross_entropy(
@@ -181,9 +201,7 @@ class MaskedLanguageModel(Task):
             records |= {"order": order, "order_guesses": logits.argmax(1)}
         return TaskOutput(losses, records)
 
-    def score(
-        self, head: MaskedHead, records: dict[str, Tensor], losses: dict[str, float]
-    ) -> dict[str, Any]:
+    def score(self, head: MaskedHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         require(len(records["targets"]), "Every held-out token is [UNK], so none can be scored.")
         metrics = {
             "perplexity": math.exp(min(losses["mlm"], 700)),
@@ -199,7 +217,7 @@ class MaskedLanguageModel(Task):
         return metrics
 
     def predict(
-        self, encoder: Encoder, head: MaskedHead, rows: Sequence[Row], decoding: Decoding
+        self, encoder: Encoder, head: MaskedHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
         owners, examples = [], []
         for owner, row in enumerate(rows):
@@ -213,7 +231,7 @@ class MaskedLanguageModel(Task):
         positions = tokens.positions(each["columns"] for each in examples).to(head.bias.device)
         hidden = encoder.pick(tokens.to(head.bias.device), positions)
         scores = head(encoder, hidden).softmax(1, head.bias.dtype)[:, self.ordinary]
-        best = scores.topk(min(decoding.top_k or 5, len(self.ordinary)))
+        best = scores.topk(min(options.top_k, len(self.ordinary)))
         for owner, values, places in zip(
             owners, best.values.tolist(), best.indices.tolist(), strict=True
         ):
@@ -242,9 +260,13 @@ class MaskedLanguageModel(Task):
         text = row.text.strip()[:70]
         words = list(re.finditer(rf"[{HAN}]|[^\W{HAN}]+", text))
         for word in itertools.islice(words, len(words) // 2, None):
-            return Row(text[: word.start()] + self.tokenizer.special.mask + text[word.end() :])
-        return Row(text + self.tokenizer.special.mask)
+            return Row.of(text[: word.start()] + self.tokenizer.special.mask + text[word.end() :])
+        return Row.of(text + self.tokenizer.special.mask)
 
     def describe(self, prediction: dict[str, Any]) -> str:
         ranked = [each for mask in prediction["masks"][:1] for each in mask[:3]]
         return ", ".join(f"{each['token']} ({each['score']:.2f})" for each in ranked)
+
+    @classmethod
+    def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
+        return []

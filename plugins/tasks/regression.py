@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from plait import (
+    TEXTS,
     Batch,
-    Decoding,
     Encoder,
     Example,
+    HeadKind,
     LinearHead,
+    Metric,
+    Number,
+    Records,
     Row,
-    Target,
     Task,
     TaskOutput,
     tasks,
@@ -39,13 +42,13 @@ class ScaledHead(LinearHead):
 class Regression(Task):
     """A linear head on `pooled_output`, trained on the squared error."""
 
-    target = Target.NUMBER
-    objective = "pearson"
-    decoding_options = ()
+    fields = {**TEXTS, "label": Number()}
+    metrics = {name: Metric(higher_is_better=True) for name in ("pearson", "spearman")}
+    head_kind = HeadKind.SEQUENCE
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         for row, example in zip(rows, self.inputs(rows), strict=True):
-            yield example | {"value": float(row.label or "")}
+            yield example | {"value": float(row.label)}
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         values = torch.tensor([each["value"] for each in examples])
@@ -73,9 +76,7 @@ class Regression(Task):
         loss = errors.detach().square().sum() + (standard - standard.detach())
         return TaskOutput({"error": loss}, {"targets": values, "guesses": guesses})
 
-    def score(
-        self, head: ScaledHead, records: dict[str, Tensor], losses: dict[str, float]
-    ) -> dict[str, Any]:
+    def score(self, head: ScaledHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef  # slow to import
 
         guesses, targets = records["guesses"].double(), records["targets"].double()
@@ -89,10 +90,17 @@ class Regression(Task):
         return metrics
 
     def predict(
-        self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], decoding: Decoding
+        self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
         values = head(encoder.pool(self.pad(self.inputs(rows), encoder)))
         return [{"value": value} for value in values.tolist()]
+
+    @classmethod
+    def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
+        return [] if len(labels) == 1 else None
+
+    def exported_config(self) -> dict[str, Any]:
+        return {"problem_type": "regression", "id2label": {0: "value"}, "label2id": {"value": 0}}
 
     def exported(self, head: ScaledHead) -> dict[str, Tensor]:
         return super().exported(head) | {

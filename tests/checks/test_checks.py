@@ -1,6 +1,7 @@
 """Every built-in passes, and every check rejects a plugin that is broken in its own way."""
 
 import random
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -9,22 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import plait
+from helpers import TASKS, untrained_model
 from plait import EncoderOutput
 from plait.checks import encoder as alone
 from plait.checks import pairing as together
+from plait.checks.fakes import examples_for
 
-BUILT_IN = [
-    "basic_rnn",
-    "lstm",
-    "gru",
-    "bert",
-    "modernbert",
-    "lm",
-    "mlm",
-    "classification",
-    "regression",
-    "token_classification",
-]
+BUILT_IN = ["basic_rnn", "lstm", "gru", "bert", "modernbert", *TASKS]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -131,9 +123,9 @@ BROKEN_ENCODERS = [
 @pytest.mark.parametrize(("check", "broken", "message"), BROKEN_ENCODERS)
 def test_a_broken_encoder_is_caught(check, broken, message):
     if broken is not Sound:
-        check(Sound().eval())
+        check(Sound().eval(), 20)
     with pytest.raises(AssertionError, match=message):
-        check(broken().eval())
+        check(broken().eval(), 20)
 
 
 def averaged(forward, encoder, head, batch):
@@ -147,8 +139,8 @@ def misnamed(forward, *arguments):
     return plait.TaskOutput({"other": sum(forward(*arguments).losses.values())})
 
 
-def own_randomness(draw, example, generator, training):
-    return draw(example, np.random.default_rng(random.getrandbits(32)), training)
+def own_randomness(draw, example, generator, *when):
+    return draw(example, np.random.default_rng(random.getrandbits(32)), *when)
 
 
 def unsaved(forward, encoder, head, batch):
@@ -168,7 +160,35 @@ def unshifted(collate, examples):
     return batch._replace(targets={"next": batch.tokens.ids[batch.tokens.mask]})
 
 
+def uncut(prepare, rows):
+    return [each | {"ids": each["ids"] * 2} for each in prepare(rows)]
+
+
+def reading_an_exempt_option(prepare, rows):
+    rate = prepare.__self__.config.mask_probability
+    return [each | {"rate": rate} for each in prepare(rows)]
+
+
+def keyed_by_numbers(prepare, rows):
+    return [each | {"places": {0: 1}} for each in prepare(rows)]
+
+
+def upside_down(score, *arguments):
+    scores = score(*arguments)
+    return scores | {"accuracy": 1 - scores["accuracy"]}
+
+
+def reading_the_label(predict, encoder, head, rows, options):
+    return [{"label": row.label} for row in rows if row.label]
+
+
 BROKEN_TASKS = [
+    (together.check_length, "classification", "prepare", uncut, "256 tokens"),
+    (together.check_cache, "mlm", "prepare", reading_an_exempt_option, "reads mask_probability"),
+    (together.check_cache, "lm", "prepare", keyed_by_numbers, "not strings"),
+    (together.check_metrics, "classification", "score", upside_down, "higher_is_better=True"),
+    (together.check_metrics, "classification", "score", lambda *_: {}, "does not return"),
+    (together.check_saving, "classification", "predict", reading_the_label, "for each row"),
     (together.check_losses, "lm", "forward", misnamed, "for each of its counts"),
     (together.check_collation, "mlm", "draw", own_randomness, "another batch"),
     (together.check_additive, "lm", "forward", averaged, "do not add up"),
@@ -186,9 +206,7 @@ def test_a_broken_task_is_caught(check, task, method, spoil, message, monkeypatc
     monkeypatch.setattr(
         plugin, method, lambda self, *arguments: spoil(sound.__get__(self), *arguments)
     )
-    model = together.build(
-        {"name": "bert", "hidden_size": 64, "num_layers": 1}, {"name": task}, plugin.directions[0]
-    )
+    model = untrained_model("bert", task, "encoder.hidden_size=64", "encoder.num_layers=1")
     with pytest.raises(AssertionError, match=message):
         check(model)
 
@@ -198,3 +216,55 @@ def test_every_check_is_shown_to_fail():
         name for module in (alone, together) for name in vars(module) if name.startswith("check_")
     }
     assert checks == {case[0].__name__ for case in BROKEN_ENCODERS + BROKEN_TASKS}
+
+
+class GatedMLP(plait.Encoder):
+    """gMLP (Liu et al., 2021), whose weights across positions start near zero."""
+
+    directions = (plait.Direction.BIDIRECTIONAL, plait.Direction.CAUSAL)
+
+    @dataclass
+    class Config:
+        leaks_from: int | None = None  # the position from which it sees one token too far
+
+    def __init__(self, config, spec):
+        super().__init__()
+        self.hidden_size, length = 48, spec.max_length
+        self.embedding, self.norm = nn.Embedding(spec.vocab_size, 48), nn.LayerNorm(48)
+        self.expand, self.contract = nn.Linear(48, 96), nn.Linear(48, 48)
+        self.across = nn.Parameter(torch.empty(length, length).uniform_(-1e-5, 1e-5))
+        seen = torch.ones(length, length).tril() if spec.causal else torch.ones(length, length)
+        if config.leaks_from is not None:
+            seen[config.leaks_from :] = torch.ones(length, length).tril(1)[config.leaks_from :]
+        self.register_buffer("seen", seen, persistent=False)
+
+    def forward(self, tokens):
+        hidden, time = self.embedding(tokens.ids), tokens.ids.shape[1]
+        inputs, gate = F.gelu(self.expand(hidden)).chunk(2, 2)
+        across = (self.across * self.seen)[:time, :time]
+        gate = 1 + across @ (self.norm(gate) * tokens.mask[..., None])
+        hidden = hidden + self.contract(inputs * gate)
+        return EncoderOutput(hidden, tokens.last(hidden))
+
+
+def test_weights_that_start_near_zero_neither_hide_a_leak_nor_fail_a_sound_encoder(register):
+    register(plait.encoders, "gmlp", GatedMLP)
+    plait.check("gmlp")
+    for place in (0, 70, 126):
+        with pytest.raises(
+            AssertionError, match=f"future leaks: changing tokens from {place + 1} "
+        ):
+            plait.check("gmlp", [f"encoder.leaks_from={place}"])
+
+
+def test_the_checks_use_the_tokenizer_that_is_named(trained):
+    folder = trained("bert", "classification").run_dir
+    model = untrained_model("bert", "mlm", f"tokenizer.path={folder}")
+    assert model.tokenizer.fingerprint == plait.load(folder).model.tokenizer.fingerprint
+    ids = {token for each in examples_for(model, 8) for token in each["ids"]}
+    assert len(ids) > 20
+    assert model.tokenizer.unknown_id not in ids
+
+
+def test_a_crf_passes():
+    plait.check("token_classification", ["task.crf=true"])

@@ -6,8 +6,8 @@ import pytest
 
 import plait
 from helpers import assert_same_weights, train, write
-from plait.contract.registry import source_of
 from plait.data import cache
+from plait.source_code import source_of
 
 DAMAGES = [
     lambda path: path.write_bytes(path.read_bytes()[: -20 if path.name == "index.bin" else -9]),
@@ -81,9 +81,9 @@ def test_a_comment_in_the_source_keeps_the_cache_and_a_change_of_code_does_not(m
     for stage in ("contract", "sources", "data", "tokenization"):
         shutil.copytree(Path(plait.__file__).parent / stage, f"core/{stage}")
     monkeypatch.setattr(cache, "__file__", "core/data/cache.py")
-    monkeypatch.setattr("plait.contract.registry.origin", lambda _: "core/data/split.py")
+    monkeypatch.setattr("plait.source_code.origin", lambda _: "core/data/split.py")
     path, found = Path("core/data/split.py"), []
-    for old, new in [("", ""), ("# For each", "# For every"), ("A split's", "Its"), ("20_", "30_")]:
+    for old, new in [("", ""), ("# For each", "# For every"), ("A split's", "Its"), ("50_", "30_")]:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
         found.append((cache._own_code.__wrapped__(), source_of(plait.Task)))

@@ -8,19 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import plait
-from helpers import train, write
-from plait import Target
-from plait.config.schema import DataConfig
-from plait.contract.registry import source_of
+from helpers import reading, train, write
 from plait.data.cache import cached
 from plait.data.corpus import load_corpus
-from plait.data.split import PIECE
-from plait.sources.table import Reading
+from plait.data.pieces import PIECE
+from plait.source_code import source_of
 
 
-def splits(path, target=Target.LABEL, seed=0):
-    data = DataConfig(train=path and str(path))
-    return load_corpus(data, Reading(data, target), seed).splits
+def splits(path, target="classification", seed=0):
+    how = reading(target, train=path and str(path))
+    return load_corpus(how.data, how, seed).splits
 
 
 def test_the_hold_out_is_seeded_and_stratified_on_a_sorted_file():
@@ -31,7 +28,7 @@ def test_the_hold_out_is_seeded_and_stratified_on_a_sorted_file():
     assert held[0] == held[1] != held[2]
 
 
-@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+@pytest.mark.parametrize("target", ["classification", "lm", "regression"])
 def test_copies_stay_on_one_side(target):
     rows = [
         f"{'Text' if copy else 'text'} {n},{(n + copy) % 2}"
@@ -50,7 +47,7 @@ def held_out(rows, target, seed):
     return list(splits(path, target, seed)["validation"])
 
 
-@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+@pytest.mark.parametrize("target", ["classification", "lm", "regression"])
 @pytest.mark.parametrize("layout", ["side by side", "file after file", "some only"])
 def test_the_hold_out_keeps_its_share_when_lines_repeat(layout, target):
     rows = [(f"text {n}", n % 2) for n in range(300)]
@@ -63,13 +60,13 @@ def test_the_hold_out_keeps_its_share_when_lines_repeat(layout, target):
         assert len(held_out(rows, target, seed)) == pytest.approx(300, abs=5)
 
 
-@pytest.mark.parametrize("target", [Target.LABEL, Target.NONE, Target.NUMBER])
+@pytest.mark.parametrize("target", ["classification", "lm", "regression"])
 def test_no_text_dominates_the_hold_out(target):
     rows = [("Good", 1)] * 1000 + [(f"text {n}", n % 2) for n in range(2000)]
     for seed in range(30):
         held = held_out(rows, target, seed)
         assert len({row.text for row in held}) == len(held) == 300
-        if target is Target.LABEL:  # the labels are mixed as in the file
+        if target == "classification":  # the labels are mixed as in the file
             assert sum(row.label == "1" for row in held) == pytest.approx(200, abs=1)
 
 
@@ -77,7 +74,7 @@ def test_short_frequent_lines_neither_crowd_out_the_text_nor_cost_training_much_
     for count, separators in ((2000, 1000), (300, 2700)):
         rows = [(f"{'word ' * 200}{n}", 0) for n in range(count)] + [("* * *", 0)] * separators
         for seed in (0, 34, 66):
-            held = held_out(rows, Target.NONE, seed)
+            held = held_out(rows, "lm", seed)
             assert count / 10 <= len({row.text for row in held}) == len(held) <= count / 5
 
 
@@ -85,19 +82,19 @@ def test_a_few_frequent_texts_among_single_ones_stay_in_training():
     rows = [(f"often {n}", n % 2) for n in range(15)] * 200 + [
         (f"once {n}", n % 2) for n in range(100)
     ]
-    assert [row.text[:4] for row in held_out(rows, Target.LABEL, 0)] == ["once"] * 20
+    assert [row.text[:4] for row in held_out(rows, "classification", 0)] == ["once"] * 20
 
 
 def test_one_long_text_does_not_dominate_a_score_of_tokens():
     rows = [("long " * 3000, 0)] + [(f"text {n}", 0) for n in range(200)]
     for seed in range(30):
-        assert max(len(row.text) for row in held_out(rows, Target.NONE, seed)) < 10
+        assert max(len(row.text) for row in held_out(rows, "lm", seed)) < 10
 
 
 def test_the_hold_out_keeps_its_share_of_many_labels_and_favours_none():
     rows = [(f"text {n}", f"rare {n // 3}") for n in range(6000)]
     rows += [(f"more {n}", "common") for n in range(6000)]
-    kinds = Counter(row.label.split()[0] for row in held_out(rows, Target.LABEL, 0))
+    kinds = Counter(row.label.split()[0] for row in held_out(rows, "classification", 0))
     assert kinds.total() == 1200
     assert kinds["rare"] == pytest.approx(600, abs=40)
 
@@ -110,10 +107,10 @@ def test_the_sample_keeps_held_out_texts_out_of_training():
 def test_an_edit_is_noticed_at_the_same_size_and_time():
     path = write("a.txt", "one\ntwo\nsix\n")
     before = path.stat()
-    splits(path, Target.NONE)
+    splits(path, "lm")
     write(path, "one\nten\nsix\n")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "ten" in [row.text for split in splits(path, Target.NONE).values() for row in split]
+    assert "ten" in [row.text for split in splits(path, "lm").values() for row in split]
 
 
 def test_other_settings_do_not_tokenize_again(corpora, monkeypatch):
@@ -162,7 +159,7 @@ def test_one_huge_line_is_cut_without_loss_in_bounded_memory(unit):
     text = "".join(unit.format(number) for number in range(1_500_000))
     path = write("one.txt", text)
     tracemalloc.start()
-    found = splits(path, Target.NONE)
+    found = splits(path, "lm")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     rows = sorted((row for split in found.values() for row in split), key=lambda row: row.number)

@@ -2,14 +2,12 @@ import itertools
 
 import pytest
 
-from helpers import task_for, tokenizer_for, write
-from plait import Row, Target
-from plait.config.schema import DataConfig
+from helpers import reading, task_for, tokenizer_for, write
+from plait import Row
 from plait.data.corpus import load_corpus
 from plait.data.plan import BatchPlan
 from plait.data.steps import Collator
 from plait.data.stream import Stream
-from plait.sources.table import Reading
 
 
 def test_an_epoch_visits_each_example_once_in_a_new_order():
@@ -42,7 +40,7 @@ def test_lanes_are_contiguous_and_lose_no_tail():
 def test_hardware_only_divides_a_steps_rows_and_masks(devices, micro):
     texts = [" ".join(f"w{word}" for word in range(length)) for length in range(5, 12)]
     task = task_for("mlm", tokenizer_for(texts), mask_probability=0.5)
-    examples = list(task.prepare([Row(text) for text in texts]))
+    examples = list(task.prepare([Row.of(text) for text in texts]))
     plan = BatchPlan(lambda numbers: [examples[n] for n in numbers], 7, 7, seed=0)
 
     def rows(step, devices, micro):
@@ -62,8 +60,8 @@ def test_a_stream_shuffles_uneven_shards_and_resumes_from_any_step():
     cuts = [0, 1, 3, 90, 91, 95, 100, 120, 121, 150, 200]
     for start, stop in itertools.pairwise(cuts):
         write(f"shards/{start}.txt", "\n".join(words[start:stop]))
-    data = DataConfig(train="shards", streaming=True, shuffle_rows=25)
-    corpus, tokenizer = load_corpus(data, Reading(data, Target.NONE), 0), tokenizer_for(words)
+    how = reading("lm", train="shards", streaming=True, shuffle_rows=25)
+    corpus, tokenizer = load_corpus(how.data, how, 0), tokenizer_for(words)
     stream = Stream(corpus, task_for("mlm", tokenizer), 6, seed=0)
     steps = list(itertools.islice(stream.selections([]), 60))
     seen = [tokenizer.decode(each["ids"][1:-1]) for step in steps for each in step.examples]

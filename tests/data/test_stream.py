@@ -4,21 +4,19 @@ from pathlib import Path
 import pytest
 
 import plait
-from helpers import assert_same_weights, sentences, task_for, tokenizer_for, train, write
-from plait.config.schema import DataConfig
+from helpers import assert_same_weights, reading, sentences, task_for, tokenizer_for, train, write
 from plait.data.corpus import load_corpus
 from plait.data.stream import Stream
 from plait.data.summary import summarise
-from plait.sources.table import Reading
 
 
 def table(name, rows):
     return write(name, "text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
 
 
-def corpus_of(target=plait.Target.NONE, **options):
-    data = DataConfig(streaming=True, **options)
-    return load_corpus(data, Reading(data, target), 0)
+def corpus_of(target="lm", **options):
+    how = reading(target, streaming=True, **options)
+    return load_corpus(how.data, how, 0)
 
 
 def texts_of(corpus, words):
@@ -36,7 +34,7 @@ def test_a_stream_sorted_by_label_trains_the_unstreamed_model():
     assert "read whole" in (streamed.run_dir / "train.log").read_text()
 
 
-@pytest.mark.parametrize("target", [plait.Target.LABEL, plait.Target.NUMBER])
+@pytest.mark.parametrize("target", ["classification", "regression"])
 @pytest.mark.parametrize(
     ("label", "streams"),
     [
@@ -60,7 +58,7 @@ def test_only_sorted_rows_are_read_whole(label, streams, target, monkeypatch):
 def test_a_file_for_each_label_counts_as_sorted():
     for label in range(30):
         table(f"set/{label}.csv", ((f"text {label} {n}", label) for n in range(5)))
-    assert len(corpus_of(plait.Target.LABEL, train="set").labels) == 30
+    assert len(corpus_of("classification", train="set").labels["label"]) == 30
 
 
 @pytest.mark.parametrize("role", ["validation", "test"])
@@ -102,4 +100,4 @@ def test_a_label_that_the_streams_start_lacks_is_blamed_on_streaming():
     table("a.csv", ((f"text {n}", n % 2) for n in range(40)))
     table("b.csv", [("other", 2)])
     with pytest.raises(plait.PlaitError, match=r"data\.streaming off"):
-        corpus_of(plait.Target.LABEL, train="a.csv", validation="b.csv")
+        corpus_of("classification", train="a.csv", validation="b.csv")

@@ -6,19 +6,15 @@ import pytest
 import torch
 
 import plait
-from helpers import Operations, train
+from helpers import TASKS, Operations, train, untrained_model
 from plait import Transformer
-from plait.checks.pairing import batches_of, build, examples_for
-from plait.model.model import choose_direction
+from plait.checks.fakes import batches_of, examples_for, rows_for
 from plait.model.precision import choose_precision
 
-TASKS = ["lm", "mlm", "classification", "regression", "token_classification"]
 
-
-def step_on_meta(encoder, task, **options):
+def step_on_meta(encoder, task, *overrides):
     """Meta tensors hold no values, so reading one fails, as does mixing in a CPU tensor."""
-    direction = choose_direction(plait.encoders[encoder], plait.tasks[task])
-    model = build({"name": encoder, **options}, {"name": task}, direction).train()
+    model = untrained_model(encoder, task, *overrides).train()
     (batch,) = batches_of(model, examples_for(model, 8))
     model, batch = model.to("meta"), batch.to(torch.device("meta"))
     sum(model.task.forward(model.encoder, model.head, batch).losses.values()).backward()
@@ -29,6 +25,12 @@ def step_on_meta(encoder, task, **options):
 @pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
 def test_a_step_stays_on_its_device_and_reads_nothing_back(encoder, task):
     assert step_on_meta(encoder, task).embedding.weight.grad.is_meta
+
+
+def test_a_crfs_step_does_too():
+    assert step_on_meta(
+        "bert", "token_classification", "task.crf=true"
+    ).embedding.weight.grad.is_meta
 
 
 @pytest.mark.parametrize(("encoder", "task"), [("bert", "lm"), ("modernbert", "mlm")])
@@ -80,9 +82,9 @@ class OnMps(torch.Tensor):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_scoring_and_predicting_make_no_float64_on_the_device(task):
-    direction = choose_direction(plait.encoders["bert"], plait.tasks[task])
-    model = build({"name": "bert"}, {"name": task}, direction).requires_grad_(False)
-    (batch,) = batches_of(model, examples_for(model, 8))
+    model = untrained_model("bert", task).requires_grad_(False)
+    rows = rows_for(model, 8)
+    (batch,) = batches_of(model, list(model.task.prepare(rows)))
     for module in model.modules():
         for table in (module._parameters, module._buffers):
             table |= {
@@ -90,10 +92,11 @@ def test_scoring_and_predicting_make_no_float64_on_the_device(task):
             }
     output = model.task.forward(model.encoder, model.head, batch)
     assert all(isinstance(loss, OnMps) for loss in output.losses.values())
-    records = {name: each.cpu() for name, each in output.records.items()}
+    records = plait.Records({name: each.cpu() for name, each in output.records.items()}, rows)
+    model.task.tune(model.head, records)
     assert model.task.score(model.head, records, dict.fromkeys(output.losses, 1.0))["baseline_loss"]
-    rows = [plait.Row("w1 [MASK]")]
-    assert model.task.predict(model.encoder, model.head, rows, plait.Decoding(max_new_tokens=2))
+    prompts = [model.task.prompt(rows[0])]
+    assert model.task.predict(model.encoder, model.head, prompts, model.task.Options())
 
 
 @pytest.fixture

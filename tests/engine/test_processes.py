@@ -32,7 +32,7 @@ CASES = [
     ("bert", "classification", "task.class_weights={food:3}"),
     ("lstm", "classification"),
     ("modernbert", "regression"),
-    ("bert", "token_classification"),
+    ("bert", "token_classification", "task.crf=true"),
 ]
 
 SCRIPT = """

@@ -80,13 +80,15 @@ def test_a_killed_worker_saves_the_run(streaming, corpora):
 
 def failing_after(calls, monkeypatch, fail):
     """Make collation fail in the training step of this number."""
-    task, count = plait.tasks["mlm"], iter(range(1000))
+    task, seen = plait.tasks["mlm"], set()
     real = task.draw
 
-    def draw(self, example, generator, training):
-        if training and next(count) == 8 * calls:
+    def draw(self, example, generator, training, progress):
+        if training and (progress == 1 or seen):  # the last trial batch is at 1
+            seen.add(progress)
+        if training and len(seen - {1}) > calls:
             fail()
-        return real(self, example, generator, training)
+        return real(self, example, generator, training, progress)
 
     monkeypatch.setattr(task, "draw", draw)
 

@@ -56,16 +56,14 @@ def test_an_exported_model_gives_the_same_logits_and_comes_back(encoder, task, t
             [tokenizer.frame(*map(tokenizer.encode_prompt, pair)) for pair in (TEXTS, TEXTS[::-1])]
         )
         assert torch.equal(tokens.ids, inputs["input_ids"])
-        output = model.encoder(tokens)
-        if task in ("lm", "mlm"):
-            ours = model.head(model.encoder, output.sequence_output)
+        ours, output = model(tokens).logits, peer(**inputs)
+        if task == "question_answering":
+            theirs = torch.stack([output.start_logits, output.end_logits], 2)
         else:
-            ours = model.head(
-                output.sequence_output if task == "token_classification" else output.pooled_output
-            )
-        theirs = peer(**inputs).logits
+            theirs = output.logits
         torch.testing.assert_close(ours.view(theirs.shape), theirs, atol=1e-4, rtol=0)
-        assert model.blueprint.labels in ((), tuple(peer.config.id2label.values()))
+        assert model.labels in ((), tuple(peer.config.id2label.values()))
+        assert model.task.name == task
     assert cli("export", run.run_dir, "out").refuses("already exists")
 
 
@@ -288,6 +286,6 @@ def test_predictions_keep_their_order_and_stream(trained, cli):
     )
     torch.testing.assert_close(vectors, model.encode(texts).pooled_output)
     assert model.encode(texts).sequence_output.shape == (71, 24, 32)  # the saved maximum length
-    rows = (plait.Row("cat") for _ in range(10_000))
-    next(model.predict_rows(rows, plait.Decoding()))
+    rows = (plait.Row.of("cat") for _ in range(10_000))
+    next(model.predict_rows(rows, model.options({})))
     assert len(list(rows)) > 9_000

@@ -16,13 +16,17 @@ TOKENIZER = tokenizer_for([*WORDS, "."])
 
 
 def draws(task, example, count, training=True):
-    return [task.draw(example, np.random.default_rng(seed), training) for seed in range(count)]
+    return [task.draw(example, np.random.default_rng(seed), training, 0.0) for seed in range(count)]
 
 
 @pytest.mark.parametrize("pack", [False, True])
 @pytest.mark.parametrize("name", ["lm", "mlm"])
 def test_no_text_is_lost(name, pack):
-    rows = [Row(" ".join(WORDS[:37])), Row(WORDS[37], WORDS[38]), Row(" ".join(WORDS[39:55]))]
+    rows = [
+        Row.of(" ".join(WORDS[:37])),
+        Row.of(WORDS[37], WORDS[38]),
+        Row.of(" ".join(WORDS[39:55])),
+    ]
     examples = list(task_for(name, TOKENIZER, pack=pack).prepare(rows))
     ids = [token for each in examples for token in each["ids"] if not TOKENIZER.is_special[token]]
     assert TOKENIZER.decode(ids).split() == WORDS[:55]
@@ -31,7 +35,7 @@ def test_no_text_is_lost(name, pack):
 
 def test_lm_predicts_each_first_token_from_the_start_token():
     task = task_for("lm", TOKENIZER, max_length=4)
-    batch = task.collate(list(task.prepare([Row("w1 w2"), Row("w3 w4")])))
+    batch = task.collate(list(task.prepare([Row.of("w1 w2"), Row.of("w3 w4")])))
     assert (
         TOKENIZER.decode(batch.tokens.ids[batch.tokens.mask].tolist()) == "[CLS] w1 w2 [CLS] w3 w4"
     )
@@ -41,11 +45,13 @@ def test_lm_predicts_each_first_token_from_the_start_token():
 @pytest.mark.parametrize("whole_word", [False, True])
 def test_masking_is_15_percent_and_80_10_10_and_spares_special_tokens(whole_word):
     task = task_for("mlm", TOKENIZER, 128, pack=True, whole_word=whole_word)
-    (example,) = task.prepare([Row(" ".join(WORDS[:50])), Row(" ".join(WORDS[50:100]) + " unseen")])
+    (example,) = task.prepare(
+        [Row.of(" ".join(WORDS[:50])), Row.of(" ".join(WORDS[50:100]) + " unseen")]
+    )
     fates = Counter()
     for drawn in draws(task, example, 1000):
-        assert not TOKENIZER.is_special[drawn["hidden"]].any()
-        for shown, hidden in zip(drawn["ids"][drawn["columns"]], drawn["hidden"], strict=True):
+        assert not TOKENIZER.is_special[drawn["originals"]].any()
+        for shown, hidden in zip(drawn["ids"][drawn["columns"]], drawn["originals"], strict=True):
             fates[
                 "mask" if shown == TOKENIZER.mask_id else "same" if shown == hidden else "random"
             ] += 1
@@ -59,17 +65,16 @@ def test_masking_is_15_percent_and_80_10_10_and_spares_special_tokens(whole_word
 def test_whole_words_are_masked_together_in_english_and_chinese():
     tokenizer = tokenizer_for(["我们喜欢北京 playing"], "wordpiece", vocab_size=1)
     task = task_for("mlm", tokenizer, 32, whole_word=True, mask_probability=0.1)
-    (example,) = task.prepare([Row("我们喜欢北京 playing")])
+    (example,) = task.prepare([Row.of("我们喜欢北京 playing")])
     hidden = Counter(
-        tokenizer.decode(each["hidden"].tolist()) for each in draws(task, example, 500)
+        tokenizer.decode(each["originals"].tolist()) for each in draws(task, example, 500)
     )
     assert {text for text, _ in hidden.most_common(5)} == {"", "我们", "喜欢", "北京", "playing"}
 
 
 def test_next_sentence_pairs_are_real_and_balanced():
-    rows = [Row(f"w{n} .", number=n, follows=n % 4 > 0) for n in range(40)] + [
-        Row("w99 .", number=40)
-    ]
+    rows = [Row(plait.TEXTS, {"text": f"w{n} ."}, n, follows=n % 4 > 0) for n in range(41)]
+    rows[-1] = rows[-1].changed(text="w99 .")
     task = task_for("mlm", TOKENIZER, 32, next_sentence=True, mask_probability=1e-9)
     *pairs, lone = task.prepare(rows)
     orders = []

@@ -6,10 +6,19 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import plait
-from helpers import Operations, encoder_for, sentences, task_for, tokenizer_for, train, write
-from plait import Row
+from helpers import (
+    Operations,
+    encoder_for,
+    row_for,
+    sentences,
+    task_for,
+    tokenizer_for,
+    train,
+    write,
+)
+from plait.contract.task import main_metric
 from plait_plugins.tasks._labelling import class_metrics
-from plait_plugins.tasks.token_classification import entities
+from plait_plugins.tasks._tag_sequences import entities
 
 TOKENIZER = tokenizer_for(["a b c"], "wordpiece")
 LEARN = "trainer.max_steps=100", "optim.lr=4e-3"
@@ -49,9 +58,13 @@ def test_class_weights_give_torchs_weighted_mean():
     task = task_for("classification", TOKENIZER, labels=("x", "y"), class_weights="balanced")
     encoder = encoder_for("bert")
     head = task.build_head(encoder).eval()
-    examples = list(task.prepare([Row("a", label="x")] * 3 + [Row("b", label="y")]))
+    examples = list(
+        task.prepare(
+            [row_for(task, text="a", label="x")] * 3 + [row_for(task, text="b", label="y")]
+        )
+    )
     task.initialise(head, examples, True)
-    batch = task.collate([task.draw(each, None, True) for each in examples])
+    batch = task.collate([task.draw(each, None, True, 0) for each in examples])
     loss = task.forward(encoder, head, batch).losses["label"] / batch.counts["label"]
     logits = head(encoder.pool(batch.tokens))
     torch.testing.assert_close(
@@ -119,7 +132,7 @@ def test_every_word_is_tagged_once_and_entities_cross_windows():
         ["a", "\u200b", "abcabcabc", "b", "", "c", "a", "b"],
         ["O", "B-X", "I-X", "I-X", "O", "B-X", "I-X", "I-X"],
     )
-    examples = list(task.prepare([Row("", words=words, tags=tags)]))
+    examples = list(task.prepare([row_for(task, text=words, label=tags)]))
     assert len(examples) > 2
     assert max(len(each["ids"]) for each in examples) <= 6
     batch = task.collate(examples[::-1])
@@ -132,12 +145,13 @@ def test_every_word_is_tagged_once_and_entities_cross_windows():
 
 def test_plain_tags_are_scored_by_accuracy():
     assert (
-        task_for("token_classification", TOKENIZER, labels=("NOUN", "VERB")).objective == "accuracy"
+        main_metric(task_for("token_classification", TOKENIZER, labels=("NOUN", "VERB")))
+        == "accuracy"
     )
 
 
 def test_a_stray_tag_is_refused_and_one_outside_tag_may_have_any_name():
-    assert task_for("token_classification", TOKENIZER, labels=("0", "B-PER")).objective == "f1"
+    assert main_metric(task_for("token_classification", TOKENIZER, labels=("0", "B-PER"))) == "f1"
     with pytest.raises(plait.PlaitError, match="0, O do not"):
         task_for("token_classification", TOKENIZER, labels=("0", "B-PER", "O"))
 

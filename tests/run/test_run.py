@@ -7,13 +7,11 @@ import pytest
 import torch
 
 import plait
-from helpers import SMALL, assert_same_weights, last_weights, process, train, write
+from helpers import SMALL, TASKS, assert_same_weights, last_weights, process, train, write
 from meddlers import meddle
-from plait.config.schema import OptimConfig
-from plait.engine.optim import Muon, schedule
+from plait.engine.optim import rate_share
 from plait.errors import RunFailed
-
-TASKS = ["lm", "mlm", "classification", "regression", "token_classification"]
+from plait_plugins.optimizers import Muon
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -36,7 +34,7 @@ def test_every_pair_fills_a_run_folder_whose_model_scores_the_same(
     ).lines
     assert again["loss"] == pytest.approx(run.metrics["validation"]["loss"], rel=1e-5)
     assert len(cli("predict", run.run_dir, "the [MASK]", "cat").lines) == (
-        1 if task == "regression" else 2
+        1 if task in ("regression", "question_answering") else 2
     )
 
 
@@ -102,9 +100,7 @@ def test_clipping_bounds_the_step(corpora):
 
 def test_schedules():
     def shares(name):
-        return [
-            schedule(OptimConfig(schedule=name, warmup=0.2), step, 10) for step in (0, 1, 2, 4, 6)
-        ]
+        return [rate_share(plait.schedules[name](None), 0.2, step, 10) for step in (0, 1, 2, 4, 6)]
 
     assert shares("linear") == [0.5, 1, 1, 0.75, 0.5]
     assert shares("cosine") == pytest.approx([0.5, 1, 1, 0.853553, 0.5])
@@ -179,7 +175,8 @@ def test_divergence_stops_the_run_and_leaves_the_last_good_model(corpora):
     assert all(each.isfinite().all() for each in last_weights("run").values())
 
 
-@pytest.mark.parametrize("task", TASKS)
+# A broken model gives all of a context's tokens one score, which is no worse than the baseline.
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "question_answering"])
 @pytest.mark.parametrize("steps", [1, 12])
 def test_a_finite_loss_far_above_the_baseline_is_a_failure(task, steps, corpora):
     with pytest.raises(RunFailed, match=r"learned nothing.*diverged.*optim\.lr below 30"):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from helpers import read, write
-from plait import PlaitError, Target
+from plait import PlaitError
 from plait.sources import decoding, delimited
 
 ROWS = [("Tea, no milk", "plain"), ("面条很香", "tasty"), ("Crème brûlée", "tasty")]
@@ -104,14 +104,14 @@ def test_headers_are_told_from_rows():
 
 def test_pairs_and_decimal_commas():
     path = write("a.csv", "id;Sentence 1;Sentence 2;Score\n7;a, b;c;3,5\n")
-    assert read(path, Target.NUMBER) == [("a, b", "c", "3.5")]
+    assert read(path, "regression") == [("a, b", "c", "3.5")]
     with pytest.raises(PlaitError, match="line 2: '1,234' is not a number"):
-        read(write("a.csv", 'text,score\na,"1,234"\n'), Target.NUMBER)
+        read(write("a.csv", 'text,score\na,"1,234"\n'), "regression")
 
 
 def test_plain_text_is_a_row_for_each_line_whatever_it_holds():
     content = 'text\n\n "quoted", with\ttabs; \r\n   \n' + "long " * 100_000
-    assert read(write("a.txt", content), Target.NONE) == [
+    assert read(write("a.txt", content), "lm") == [
         ("text",),
         (' "quoted", with\ttabs; ',),
         ("long " * 100_000,),
@@ -120,14 +120,14 @@ def test_plain_text_is_a_row_for_each_line_whatever_it_holds():
 
 def test_conll():
     content = "-DOCSTART- O\n\n# sent_id = 1\n#tag\tO\nNew\tB-X\n\t\n#\tO\n"
-    assert read(write("a.conll", content), Target.TAGS) == [
-        ("#tag New", ["#tag", "New"], ["O", "B-X"]),
-        ("#", ["#"], ["O"]),
+    assert read(write("a.conll", content), "token_classification") == [
+        (["#tag", "New"], ["O", "B-X"]),
+        (["#"], ["O"]),
     ]
     line = '{"tokens": ["a", ""], "ner_tags": ["O", "B-X"]}'
-    assert read(write("a.jsonl", line), Target.TAGS) == [("a ", ["a", ""], ["O", "B-X"])]
+    assert read(write("a.jsonl", line), "token_classification") == [(["a", ""], ["O", "B-X"])]
     with pytest.raises(PlaitError, match="line 2: 1 field where"):
-        read(write("a.conll", "a O\nb\n"), Target.TAGS)
+        read(write("a.conll", "a O\nb\n"), "token_classification")
 
 
 BROKEN = {
@@ -183,7 +183,7 @@ def test_a_cell_past_the_limit_is_refused(monkeypatch):
 
 
 def test_a_number_may_be_typed_in_full_width():
-    rows = read(write("a.csv", "text,score\na,１．５\nb,−2\n"), Target.NUMBER)
+    rows = read(write("a.csv", "text,score\na,１．５\nb,−2\n"), "regression")
     assert rows == [("a", "1.5"), ("b", "-2")]
 
 

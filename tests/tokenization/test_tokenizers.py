@@ -42,7 +42,7 @@ def test_a_very_long_word_is_not_lost():
 
 def test_pairs_are_framed_and_the_longer_is_cut_first():
     tokenizer = tokenizer_for(["a b"])
-    (example,) = tokenizer.encode_rows([Row("a " * 9, "b b")], 9)
+    (example,) = tokenizer.encode_rows([Row.of("a " * 9, "b b")], 9)
     assert tokenizer.decode(example["ids"]) == "[CLS] a a a a [SEP] b b [SEP]"
     assert (example["segments"], example["truncated"]) == ([0] * 6 + [1] * 3, True)
 

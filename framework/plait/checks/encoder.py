@@ -1,19 +1,23 @@
-"""Checks of an encoder alone. Each raises AssertionError with the fault and its usual cause."""
+"""Checks of an encoder alone, which takes rows of up to `length` tokens.
+
+Each raises AssertionError with the fault and its usual cause.
+"""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from plait.contract.encoder import Encoder, EncoderOutput
+from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import EncoderSpec
 from plait.contract.tokens import Tokens
-from plait.engine.probe import require_shapes
+from plait.engine.probe import require_shapes, weights_behind
 from plait.errors import PlaitError
 
 VOCABULARY = 40
 FIRST_ORDINARY = 5
+MOST_CUTS = 128  # places at which a row is changed, to see what that reaches
 
 
 def expect(condition: object, message: str) -> None:
@@ -41,6 +45,16 @@ def _changed(row: list[int], start: int, stop: int) -> list[int]:
         FIRST_ORDINARY + (token == FIRST_ORDINARY) if start <= n < stop else token
         for n, token in enumerate(row)
     ]
+
+
+@torch.no_grad()
+def perturb(encoder: Encoder) -> Encoder:
+    """Move every weight about as far as training might. One that starts near 0 hides its paths."""
+    generator = torch.Generator().manual_seed(0)
+    for each in filter(lambda each: each.requires_grad, encoder.parameters()):
+        size = 0.3 / each[0].numel() ** 0.5 if each.ndim > 1 else 0.1
+        each.add_(torch.randn(each.shape, generator=generator), alpha=size)
+    return encoder
 
 
 def gradients(module: torch.nn.Module, loss: Tensor) -> dict[str, Tensor | None]:
@@ -73,15 +87,15 @@ def _weighted(*outputs: Tensor) -> Tensor:
     ).sum()
 
 
-def check_shapes(encoder: Encoder) -> None:
-    tokens = Tokens.pad(random_rows(7, 4, 5))
+def check_shapes(encoder: Encoder, length: int) -> None:
+    tokens = Tokens.pad(random_rows(length, 4, 5))
     try:
         require_shapes(encoder, tokens, encoder(tokens))
     except PlaitError as error:
         raise AssertionError(str(error)) from None
 
 
-def check_repeatable(encoder: Encoder) -> None:
+def check_repeatable(encoder: Encoder, length: int) -> None:
     tokens = Tokens.pad(random_rows(7, 4))
     expect(
         close(encoder(tokens).pooled_output, encoder(tokens).pooled_output),
@@ -90,8 +104,8 @@ def check_repeatable(encoder: Encoder) -> None:
     )
 
 
-def check_padding(encoder: Encoder) -> None:
-    rows = random_rows(4, 11, 7)
+def check_padding(encoder: Encoder, length: int) -> None:
+    rows = random_rows(4, length, 7, length * 3 // 4)
     together = encoder(Tokens.pad(rows))
     for number, row in enumerate(rows):
         alone = encoder(Tokens.pad([row]))
@@ -108,21 +122,25 @@ def check_padding(encoder: Encoder) -> None:
         )
 
 
-def check_causal(encoder: Encoder) -> None:
-    (row,) = random_rows(10)
-    for cut in (1, 5, 9):
-        output = [
-            encoder(Tokens.pad([each])).sequence_output for each in (row, _changed(row, cut, 10))
-        ]
-        expect(
-            close(output[0][0, :cut], output[1][0, :cut]),
-            f"The future leaks: changing tokens from {cut} on changes earlier outputs, so an LM "
-            "would copy its answer. Usually the causal mask is missing, a convolution is padded "
-            "on both sides, or something is normalised over time.",
-        )
+@torch.no_grad()
+def check_causal(encoder: Encoder, length: int) -> None:
+    (row,) = random_rows(length)
+    plain = encoder(Tokens.pad([row])).sequence_output[0]
+    cuts = torch.linspace(1, length - 1, min(length - 1, MOST_CUTS)).round().long()
+    for some in cuts.split(8):
+        rows = [_changed(row, cut, length) for cut in some.tolist()]
+        for cut, output in zip(
+            some.tolist(), encoder(Tokens.pad(rows)).sequence_output, strict=True
+        ):
+            expect(
+                close(output[:cut], plain[:cut]),
+                f"The future leaks: changing tokens from {cut} on changes earlier outputs, so an "
+                "LM would copy its answer. Usually the causal mask is missing or off by one, a "
+                "convolution is padded on both sides, or something is normalised over time.",
+            )
 
 
-def check_bidirectional(encoder: Encoder) -> None:
+def check_bidirectional(encoder: Encoder, length: int) -> None:
     (row,) = random_rows(10)
     for side, changed in (("Later", _changed(row, 5, 10)), ("Earlier", _changed(row, 0, 4))):
         one, other = (encoder(Tokens.pad([each])).sequence_output[0, 4] for each in (row, changed))
@@ -133,7 +151,7 @@ def check_bidirectional(encoder: Encoder) -> None:
         )
 
 
-def check_pooled(encoder: Encoder) -> None:
+def check_pooled(encoder: Encoder, length: int) -> None:
     (row,) = random_rows(6)
     one, other = encoder(Tokens.pad([row, _changed(row, 1, 5)])).pooled_output
     expect(
@@ -143,7 +161,7 @@ def check_pooled(encoder: Encoder) -> None:
     )
 
 
-def check_gradients(encoder: Encoder) -> None:
+def check_gradients(encoder: Encoder, length: int) -> None:
     rows = random_rows(9, 6)
     tokens = Tokens.pad(rows, segments=[[n >= 3 for n in range(len(row))] for row in rows])
     output = encoder(tokens)
@@ -155,7 +173,7 @@ def check_gradients(encoder: Encoder) -> None:
         "tensor is detached. Freeze what is meant to stay fixed.",
     )
     registered = {id(each) for each in encoder.parameters()}
-    stray = [each for each in _leaves(encoder(tokens)) if id(each) not in registered]
+    stray = [each for each in weights_behind(encoder(tokens)[:2]) if id(each) not in registered]
     expect(
         not stray,
         "forward uses weights that the optimiser cannot see. Usually layers are kept in a plain "
@@ -163,18 +181,9 @@ def check_gradients(encoder: Encoder) -> None:
     )
 
 
-def _leaves(output: EncoderOutput) -> Iterator[Tensor]:
-    waiting, seen = [output.sequence_output.grad_fn, output.pooled_output.grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [each for each, _ in node.next_functions]
-            yield from [node.variable] if hasattr(node, "variable") else []
-
-
-def check_select(encoder: Encoder) -> None:
-    tokens = Tokens.pad(random_rows(9, 4, 6))
-    for positions in (tokens.positions([[0, 3, 8], [], [5]]), tokens.real[:0]):
+def check_select(encoder: Encoder, length: int) -> None:
+    tokens = Tokens.pad(random_rows(length, 4, 6))
+    for positions in (tokens.positions([[0, 3, length - 1], [], [5]]), tokens.real[:0]):
         shortcuts: dict[str, tuple[Tensor, ...]] = {
             "select": encoder.select(tokens, positions)[:2],
             "pick": (encoder.pick(tokens, positions),),
@@ -192,7 +201,7 @@ def check_select(encoder: Encoder) -> None:
             )
 
 
-def check_state(encoder: Encoder) -> None:
+def check_state(encoder: Encoder, length: int) -> None:
     rows, cuts = random_rows(10, 8), (6, 3)  # ragged, so a state taken in the padding shows
     first = encoder(Tokens.pad([row[:cut] for row, cut in zip(rows, cuts, strict=True)]))
     expect(
@@ -220,7 +229,7 @@ def _finite(encoder: Encoder, tokens: Tokens) -> bool:
     return all(each.isfinite().all() for each in (*values, *found) if each is not None)
 
 
-def check_one_token(encoder: Encoder) -> None:
+def check_one_token(encoder: Encoder, length: int) -> None:
     expect(
         _finite(encoder, Tokens.pad(random_rows(1)))
         and _finite(encoder, Tokens.pad(random_rows(1, 5))),
@@ -229,7 +238,7 @@ def check_one_token(encoder: Encoder) -> None:
     )
 
 
-def check_bf16(encoder: Encoder) -> None:
+def check_bf16(encoder: Encoder, length: int) -> None:
     # oneDNN has no bf16 recurrent kernels on older CPUs, which is no fault of the plugin's.
     with (
         torch.autocast("cpu", torch.bfloat16),
@@ -245,19 +254,12 @@ def check_bf16(encoder: Encoder) -> None:
     expect(finite, "It gives NaN or infinity under bf16. Usually a constant is out of range.")
 
 
-def encoder_checks(encoder: Encoder, spec: EncoderSpec) -> list[Callable[[Encoder], None]]:
+def encoder_checks(encoder: Encoder, spec: EncoderSpec) -> list[Callable[[Encoder, int], None]]:
     """The checks that apply to what the encoder declares."""
-    kind = type(encoder)
-    shortens = kind.select is not Encoder.select or kind.pick is not Encoder.pick
-    return [
-        check_shapes,
-        check_repeatable,
-        check_padding,
-        check_causal if spec.causal else check_bidirectional,
-        check_pooled,
-        check_gradients,
-        *[check_select] * shortens,
-        *[check_state] * (encoder.recurrent and spec.causal),
-        check_one_token,
-        check_bf16,
-    ]
+    checks: list[Callable[[Encoder, int], None]] = [check_shapes, check_repeatable, check_padding]
+    checks += [check_causal if spec.causal else check_bidirectional, check_pooled, check_gradients]
+    if type(encoder).select is not Encoder.select or type(encoder).pick is not Encoder.pick:
+        checks.append(check_select)
+    if encoder.recurrent and spec.causal:
+        checks.append(check_state)
+    return [*checks, check_one_token, check_bf16]

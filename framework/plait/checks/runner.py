@@ -3,25 +3,30 @@
 import copy
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
 from typing import Any, NamedTuple
 
 import torch
+from omegaconf import OmegaConf
 
-from plait.checks.encoder import check_shapes, encoder_checks
-from plait.checks.pairing import build, check_losses, pairing_checks
+from plait.checks.encoder import check_shapes, encoder_checks, perturb
+from plait.checks.fakes import build
+from plait.checks.pairing import check_losses, pairing_checks
 from plait.config.compose import Request, compose
-from plait.contract.registry import encoders, not_found, tasks
-from plait.errors import require
-from plait.model.model import choose_direction
-
-# An encoder meets one task of each kind that it can serve, and a task one encoder.
-PARTNER_TASKS = ("lm", "mlm", "classification")
-PARTNER_ENCODER = ("encoder=bert", "encoder.hidden_size=64", "encoder.num_layers=1")
+from plait.contract.discovery import explain_failure
+from plait.contract.registry import PRETRAINED, encoders, not_found, tasks
+from plait.errors import PlaitError, require
+from plait.model.blueprint import choose_direction
 
 
 class Outcome(NamedTuple):
     name: str
     problem: str | None
+
+
+def _partners(kind: str) -> list[str]:
+    listed: Any = OmegaConf.create(resources.files("plait_conf").joinpath("check.yaml").read_text())
+    return list(listed[kind])
 
 
 def check(name: str, overrides: Sequence[str] = ()) -> None:
@@ -34,45 +39,49 @@ def check(name: str, overrides: Sequence[str] = ()) -> None:
 def run_checks(name: str, overrides: Sequence[str] = ()) -> Iterator[Outcome]:
     known = encoders.names() + tasks.names()
     if name not in known:
-        encoders.explain_failure(name)
+        explain_failure(name)
         raise not_found("plugin", name, known)
     with torch.random.fork_rng(devices=[]):
         if name in encoders.names():
             yield from _check_encoder([f"encoder={name}", *overrides])
         if name in tasks.names():
             own = any(each.startswith("encoder=") for each in overrides)
-            yield from _check_pair([*(() if own else PARTNER_ENCODER), f"task={name}", *overrides])
+            partner = [] if own else _partners("encoder")
+            yield from _check_pair([*partner, f"task={name}", *overrides], of_task=True)
 
 
 def _check_encoder(overrides: list[str]) -> Iterator[Outcome]:
-    options = compose(Request(overrides)).encoder
-    plugin, sound = encoders[options["name"]], True
+    config = compose(Request(overrides))
+    plugin, sound = encoders[config.encoder["name"]], True
     require(plugin.directions, f"The encoder {plugin.name} declares no directions.")
     for direction in plugin.directions:
-        model = build(options, None, direction)
-        for outcome in _run(
-            direction, encoder_checks(model.encoder, model.blueprint.encoder_spec), model.encoder
-        ):
+        model = build(config, direction, with_task=False)
+        spec = model.blueprint.encoder_spec
+        checks = encoder_checks(model.encoder, spec)
+        for outcome in _run(direction, checks, perturb(model.encoder), spec.max_length):
             sound = sound and not outcome.problem
             yield outcome
-    for task in PARTNER_TASKS if sound else ():  # otherwise they would repeat the same fault
+    for task in _partners("tasks") if sound else ():  # otherwise they would repeat the same fault
         if set(tasks[task].directions) & set(plugin.directions):
-            yield from _check_pair([*overrides, f"task={task}"])
+            yield from _check_pair([*overrides, f"task={task}"], of_task=False)
 
 
-def _check_pair(overrides: list[str]) -> Iterator[Outcome]:
+def _check_pair(overrides: list[str], of_task: bool) -> Iterator[Outcome]:
     config = compose(Request(overrides))
+    require(config.encoder["name"] != PRETRAINED, "The checks build a new encoder. Name a plugin.")
     encoder, task = encoders[config.encoder["name"]], tasks[config.task["name"]]
-    model = build(config.encoder, config.task, choose_direction(encoder, task))
-    yield from _run(f"{encoder.name} on {task.name}", pairing_checks(model), model)
+    model = build(config, choose_direction(encoder, task))
+    yield from _run(f"{encoder.name} on {task.name}", pairing_checks(model, of_task), model)
 
 
-def _run(context: str, checks: Sequence[Callable[[Any], None]], subject: Any) -> Iterator[Outcome]:
+def _run(
+    context: str, checks: Sequence[Callable[..., None]], subject: Any, *more: Any
+) -> Iterator[Outcome]:
     for each in checks:
         problem = None
         try:
-            each(copy.deepcopy(subject))
-        except AssertionError as error:
+            each(copy.deepcopy(subject), *more)
+        except (AssertionError, PlaitError) as error:
             problem = str(error) or traceback.format_exc()
         except Exception:
             problem = traceback.format_exc()

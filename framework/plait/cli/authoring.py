@@ -10,54 +10,49 @@ from pathlib import Path
 from typing import Any
 
 from plait.checks.runner import run_checks
-from plait.contract.registry import (
-    PRETRAINED,
-    config_class,
-    discover,
-    encoders,
-    failures,
-    origin,
-    tasks,
-)
+from plait.contract.discovery import discover, failures
+from plait.contract.encoder import Encoder
+from plait.contract.registry import PRETRAINED, config_class, encoders, optimizers, schedules, tasks
+from plait.contract.task import Task
 from plait.errors import PlaitError, RunFailed, require
+from plait.source_code import origin
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 
 
 def plugins(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.parse_args(arguments)
-    sides: list[tuple[Any, Any]] = [(encoders, tasks), (tasks, encoders)]
-    for registry, partners in sides:
+    for registry in (encoders, tasks, optimizers, schedules):
         print(f"{registry.kind}s")
         for name in registry.names():
             try:
-                plugin = registry[name]
+                _describe(registry[name])
             except PlaitError as error:
                 print(f"  {name}: {error}")
-                continue
-            defaults = dataclasses.asdict(config_class(plugin)())
-            fitting = [
-                each.name
-                for each in partners.usable()
-                if set(each.directions) & set(plugin.directions)
-            ]
-            about = (plugin.__doc__ or "").strip().partition("\n")[0]
-            print(f"  {name}: {about}" if about else f"  {name}")
-            options = " ".join(
-                f"{key}={'null' if value is None else value}" for key, value in defaults.items()
-            )
-            print(
-                textwrap.fill(
-                    options or "none",
-                    100,
-                    initial_indent="    options: ",
-                    subsequent_indent=" " * 13,
-                )
-            )
-            print(f"    with:    {', '.join(fitting)}\n    from:    {origin(plugin)}")
         print()
     for path, failure in failures.items():
         print(f"Could not import {path}: {failure.splitlines()[-1]}")
+
+
+def _describe(plugin: Any) -> None:
+    def spelled(schema: type) -> str:
+        values = dataclasses.asdict(schema()).items()
+        return " ".join(f"{key}={'null' if each is None else each}" for key, each in values)
+
+    about = (plugin.__doc__ or "").strip().partition("\n")[0]
+    print(f"  {plugin.name}: {about}" if about else f"  {plugin.name}")
+    lines = {"options": spelled(config_class(plugin)) or "none"}
+    if issubclass(plugin, Task):
+        lines |= {"fields": ", ".join(plugin.fields), "predict": spelled(plugin.Options)}
+    if issubclass(plugin, Encoder | Task):
+        partners = tasks.usable() if issubclass(plugin, Encoder) else encoders.usable()
+        fitting = [each.name for each in partners if set(each.directions) & set(plugin.directions)]
+        lines["with"] = ", ".join(fitting)
+    for title, text in lines.items():
+        if text:
+            start = f"    {title}:".ljust(13)
+            print(textwrap.fill(text, 100, initial_indent=start, subsequent_indent=" " * 13))
+    print(f"    from:    {origin(plugin)}")
 
 
 def new(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

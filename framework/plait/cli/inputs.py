@@ -1,5 +1,7 @@
 """What `plait predict` and `plait encode` are given: texts, settings, a file or standard input."""
 
+import copy
+import dataclasses
 import os.path
 import re
 import shlex
@@ -8,35 +10,38 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plait.config.compose import Request, compose
-from plait.config.overrides import looks_like_setting
+from plait.config.overrides import looks_like_setting, split
+from plait.config.plugin_keys import field_names
 from plait.config.schema import DataConfig
 from plait.console import say
 from plait.contract.rows import Row
 from plait.errors import require
+from plait.model.inputs import input_names, row_of
 from plait.model.predictor import SAY_WHICH, Predictor
 from plait.sources.decoding import STANDARD_INPUT, kind_of
 from plait.sources.entries import joined
 from plait.sources.formats import READERS
+from plait.sources.reading import Reading
 from plait.sources.shards import file_shards, read_file
-from plait.sources.table import Reading
 
-_FOR_FILES = re.compile(r"\+*data\.(text|text_pair|label|header|delimiter|sheet|encoding)=")
-_FOR_ANY = re.compile(r"\+*data\.max_length=")
+READING_KEYS = ("header", "delimiter", "sheet", "encoding")
 
 
 def divide_arguments(loose: list[str], literal: list[str]) -> tuple[list[str], DataConfig]:
     """The texts, and what the settings among them say. `literal` stood after `--`."""
     texts = [each for each in loose if not looks_like_setting(each)]
     settings = [each for each in loose if looks_like_setting(each)]
+    for_files = [f"data.{name}" for name in (*READING_KEYS, *field_names())]
     for setting in settings:
+        key, _ = split(setting)
         as_text = "If it is a text, put -- before it."
         require(
-            _FOR_FILES.match(setting) or _FOR_ANY.match(setting),
+            key in (*for_files, "data.max_length"),
             f"{setting} is not a setting of this command, which takes data.max_length, the data.* "
             f"keys that say how to read a file, and the options in --help. {as_text}",
         )
         require(
-            _FOR_ANY.match(setting) or not (texts or literal),
+            key not in for_files or not (texts or literal),
             f"{setting} says how to read a file, so it needs --input. {as_text}",
         )
     for text in texts:
@@ -52,33 +57,54 @@ def divide_arguments(loose: list[str], literal: list[str]) -> tuple[list[str], D
     return texts + literal, compose(Request(settings)).data if settings else DataConfig()
 
 
-def reading_for(predictor: Predictor, data: DataConfig, needs_label: bool) -> Reading:
+def reading_for(predictor: Predictor, data: DataConfig, needs_targets: bool) -> Reading:
     """Read as training did: by the same columns, where the file has them."""
-    columns = predictor.model.blueprint.columns
-    remembered = {role: name for role, name in columns.items() if needs_label or role != "label"}
-    may_pair = not columns and predictor.pairs is not False
-    return Reading(data, predictor.target, needs_label, remembered, may_pair)
+    model = predictor.model
+    fields, columns = model.fields, model.blueprint.columns
+    wanted = fields if needs_targets else input_names(fields)
+    remembered = {name: columns[name] for name in wanted if isinstance(columns.get(name), str)}
+    may_pair = not columns and predictor.pairs is not False and len(input_names(fields)) > 1
+    return Reading(data, fields, None, needs_targets, remembered, may_pair)
 
 
-def rows_from_texts(texts: list[str], predictor: Predictor) -> list[Row]:
-    if not predictor.pairs:
+def cells_for_each(predictor: Predictor, predicting: bool) -> int:
+    """How many arguments, or parts of a line, make one input."""
+    required = len(input_names(predictor.model.fields, required=True)) if predicting else 1
+    return max(required, 2 if predictor.pairs else 1)
+
+
+def rows_from_texts(texts: list[str], predictor: Predictor, width: int) -> list[Row]:
+    fields = predictor.model.fields
+    groups = [[text] for text in texts]
+    if width == 1:
         require(
             predictor.pairs is False or len(texts) % 2,
             f"These {len(texts)} texts could be pairs, and {predictor.name} {SAY_WHICH}",
         )
-        return list(map(Row, texts))
-    tabbed = all(text.count("\t") == 1 for text in texts)
-    parts = [part for text in texts for part in text.split("\t")] if tabbed else texts
-    require(
-        tabbed or (len(texts) % 2 == 0 and not any("\t" in text for text in texts)),
-        f"{predictor.name} takes pairs of texts. Give two arguments with no tab in them for each "
-        "input, or put one tab between the two texts of every argument.",
-    )
-    return list(map(Row, parts[::2], parts[1::2]))
+    elif all(text.count("\t") == width - 1 for text in texts):
+        groups = [text.split("\t") for text in texts]
+    else:
+        taken = "pairs of texts" if width == 2 else f"{width} values at a time"
+        require(
+            len(texts) % width == 0 and not any("\t" in text for text in texts),
+            f"{predictor.name} takes {taken}: {', then '.join(input_names(fields)[:width])}. Give "
+            f"{width} arguments with no tab in them for each input, or put a tab between the parts "
+            "of every argument.",
+        )
+        groups = [texts[start : start + width] for start in range(0, len(texts), width)]
+    return [row_of(cells, fields, f"Input {number}") for number, cells in enumerate(groups, 1)]
 
 
-def rows_from_file(name: str | None, data: DataConfig, predictor: Predictor) -> Iterator[Row]:
-    reading = reading_for(predictor, data, needs_label=False)
+def rows_from_file(
+    name: str | None, data: DataConfig, predictor: Predictor, width: int
+) -> Iterator[Row]:
+    reading = reading_for(predictor, data, needs_targets=False)
+    fields, names = dict(reading.fields), input_names(reading.fields)
+    require(width <= len(names), f"{predictor.name} takes one text, not a pair.")
+    for key in input_names(fields, required=True)[width:]:  # `encode` can do without these
+        fields[key] = copy.copy(fields[key])
+        fields[key].optional = True
+    reading = dataclasses.replace(reading, fields=fields)
     if name in (None, "-"):
         if sys.stdin.isatty():
             predictor.read_ahead = 1
@@ -87,11 +113,12 @@ def rows_from_file(name: str | None, data: DataConfig, predictor: Predictor) -> 
     else:
         entries = (each for shard in file_shards("--input", name) for each in shard.read(reading))
     for row, where, *_ in joined(entries):
-        if predictor.pairs and row.text_pair is None:
+        if width > 1 and len(row.values.keys() & names) == 1:
+            cells = row.texts[0].split("\t")
             require(
-                row.text.count("\t") == 1,
+                len(cells) == width,
                 f"{where}: this model takes a pair of texts. Put a tab between them, or set "
-                "data.text_pair.",
+                f"data.{names[1]}.",
             )
-            row = Row(*row.text.split("\t"))  # type: ignore[arg-type]
+            row = row_of(cells, fields, where)
         yield row

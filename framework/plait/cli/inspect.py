@@ -11,21 +11,20 @@ from plait.config.compose import compose
 from plait.config.overrides import split as split_override
 from plait.config.schema import Config
 from plait.console import say
-from plait.contract.registry import tasks
-from plait.contract.rows import Target
 from plait.data.cache import trim_cache
-from plait.data.corpus import find_shards, load_corpus, require_compatible
-from plait.data.split import load_split
+from plait.data.corpus import find_shards, load_corpus, reading_of, require_compatible
+from plait.data.split import load_split, texts_in
 from plait.data.summary import summarise
 from plait.engine.processes.children import run_ranks
 from plait.engine.processes.world import World, device_numbers, joining, started_by_launcher
 from plait.errors import require
+from plait.fields import Label
 from plait.interop.opening import load
 from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
 from plait.sources.entries import joined
+from plait.sources.reading import Reading
 from plait.sources.shards import Shard
-from plait.sources.table import Reading
 
 EVALUATION_KEYS = (
     "data.",
@@ -42,22 +41,20 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_config_arguments(parser)
     request = request_of(parser.parse_intermixed_args(arguments))
     config = compose(request)
-    reading = Reading(config.data, tasks[config.task["name"]].target)
-    if reading.target is Target.NONE and not (request.sets("task") or request.sets("experiment")):
-        reading = Reading(config.data, Target.LABEL, needs_label=False)  # show what there is
+    reading = reading_of(config)
+    if not (reading.targets or request.sets("task") or request.sets("experiment")):
+        fields = {**reading.fields, "label": Label(optional=True)}  # show what there is
+        reading = Reading(config.data, fields, needs_targets=False)
     corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
     trim_cache()
     for entry in joined(
         each for shard in find_shards(config.data)["train"] for each in shard.read(reading)
     ):
-        row = entry.row
-        fields = {
-            "text": row.text,
-            "text_pair": row.text_pair,
-            "words": row.words,
-            "label": row.tags or row.label,
-        }
-        print_json({key: value for key, value in fields.items() if value is not None})
+        shown: dict[str, Any] = {}
+        for name, value in entry.row.values.items():
+            if value is not None:
+                shown |= reading.fields[name].show(name, value)
+        print_json(shown)
     for line in summarise(corpus):
         say(line)
 
@@ -98,10 +95,15 @@ def _scores(
 
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint
-    reading = reading_for(predictor, config.data, needs_label=True)
+    reading = reading_for(predictor, config.data, needs_targets=True)
     split = load_split(shards, reading)
-    pairs = "text_pair" in split.columns if predictor.pairs is None else predictor.pairs
-    require_compatible(split, blueprint.labels, pairs, reading)
+    texts = len(texts_in(split.columns, model.fields))
+    if blueprint.columns:
+        texts = len(texts_in(blueprint.columns, model.fields))
+    elif predictor.pairs is not None:
+        texts = 2 if predictor.pairs else 1
+    labels = dict.fromkeys(model.fields, blueprint.labels) | blueprint.other_labels
+    require_compatible(split, labels, texts, reading)
     examples = prepare_examples(split, model.task)
     trim_cache()
     say(f"{split.name}: {examples.describe()}")

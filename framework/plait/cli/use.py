@@ -4,18 +4,22 @@ import argparse
 import dataclasses
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from plait.cli.inputs import divide_arguments, rows_from_file, rows_from_texts
+from plait.cli.inputs import cells_for_each, divide_arguments, rows_from_file, rows_from_texts
 from plait.console import say
+from plait.contract.registry import tasks
 from plait.contract.rows import Row
-from plait.contract.task import Decoding
 from plait.errors import require
 from plait.interop.huggingface import export_model
 from plait.interop.opening import load, open_model
 from plait.model.predictor import Predictor
+
+TASK_OPTION = "task."
 
 
 def print_json(value: Any) -> None:
@@ -31,7 +35,7 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", help="of a Hugging Face name: a branch, tag or commit")
 
 
-def _parse_with_inputs(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+def _add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument(
         "texts",
@@ -51,6 +55,9 @@ def _parse_with_inputs(parser: argparse.ArgumentParser, arguments: list[str]) ->
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--device", choices=("cpu", "cuda", "mps"))
     parser.add_argument("--precision", choices=("32", "bf16", "16"), help="half on a CUDA GPU")
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:end])
     options.texts, options.data = divide_arguments(options.texts, arguments[end + 1 :])
@@ -71,31 +78,48 @@ def _load(options: argparse.Namespace, pooler: str | None = None) -> Predictor:
     )
 
 
-def _inputs(options: argparse.Namespace, predictor: Predictor) -> Iterable[Row]:
+def _inputs(options: argparse.Namespace, predictor: Predictor, predicting: bool) -> Iterable[Row]:
+    width = cells_for_each(predictor, predicting)
     if options.texts:
-        return rows_from_texts(options.texts, predictor)
-    return rows_from_file(options.input, options.data, predictor)
+        return rows_from_texts(options.texts, predictor, width)
+    return rows_from_file(options.input, options.data, predictor, width)
+
+
+def _add_task_options(parser: argparse.ArgumentParser) -> None:
+    """Every task's, since the model is not open yet. The command's own flags go before them."""
+    meanings = defaultdict(list)
+    for task in tasks.usable():
+        for field in dataclasses.fields(task.Options):
+            meanings[field.name].append(f"{task.name}: {field.metadata.get('help', field.default)}")
+    group = parser.add_argument_group("options of a task")
+    for name, lines in meanings.items():
+        flag, about = f"--{name.replace('_', '-')}", "; ".join(lines).replace("%", "%%")
+        with suppress(argparse.ArgumentError):
+            group.add_argument(flag, dest=TASK_OPTION + name, metavar="VALUE", help=about)
 
 
 def predict(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("--max-new-tokens", type=int, help="LM")
-    parser.add_argument("--temperature", type=float, help="LM: 0 is greedy, the default")
-    parser.add_argument("--top-k", type=int, help="LM: sample among these; MLM: candidates to list")
-    parser.add_argument("--seed", type=int, help="LM")
-    options = _parse_with_inputs(parser, arguments)
+    _add_input_arguments(parser)
+    _add_task_options(parser)
+    options = _parse(parser, arguments)
     predictor = _load(options)
-    named = {field.name: getattr(options, field.name) for field in dataclasses.fields(Decoding)}
-    decoding = predictor.decoding({key: each for key, each in named.items() if each is not None})
-    for prediction in predictor.predict_rows(_inputs(options, predictor), decoding):
+    given = {
+        key.removeprefix(TASK_OPTION): value
+        for key, value in vars(options).items()
+        if key.startswith(TASK_OPTION) and value is not None
+    }
+    own = predictor.options(given)
+    for prediction in predictor.predict_rows(_inputs(options, predictor, True), own):
         print_json(prediction)
 
 
 def encode(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--pooler", help="pool another way than the model does, such as mean")
-    options = _parse_with_inputs(parser, arguments)
+    _add_input_arguments(parser)
+    options = _parse(parser, arguments)
     predictor = _load(options, options.pooler)
     predictor.pairs = bool(predictor.pairs)  # any encoder can take one text
-    for encoding in predictor.encode_rows(_inputs(options, predictor)):
+    for encoding in predictor.encode_rows(_inputs(options, predictor, False)):
         print_json({"pooled_output": encoding.pooled_output.tolist()})
 
 

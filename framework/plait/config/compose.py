@@ -19,16 +19,20 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError  # type: ignore[import-untyped]
 
 from plait.config import overrides as typed
+from plait.config import plugin_keys
 from plait.config.schema import (
     MOVED_KEYS,
-    OPTIMIZERS,
     SAMPLERS,
     TOKENIZERS,
     Config,
-    PretrainedConfig,
+    DataConfig,
+    OptimConfig,
+    as_dict,
+    with_values,
 )
-from plait.contract.registry import PRETRAINED, discover, encoders, tasks
-from plait.contract.structure import escape, flatten, structure
+from plait.contract.discovery import discover, explain_failure
+from plait.contract.registry import PRETRAINED
+from plait.contract.structure import escape, flatten, names_of, structure
 from plait.errors import PlaitError, require, suggest
 
 GROUPS = ("encoder", "task", "tokenizer", "optim", "sweep", "experiment")
@@ -62,9 +66,9 @@ def hydra_for(request: Request) -> Hydra:
     # for the primary config. This is the object behind both.
     version.setbase("1.3")
     store = ConfigStore.instance()
-    store.store("defaults", dataclasses.asdict(Config()))
-    store.store(PRETRAINED, dataclasses.asdict(PretrainedConfig()), group="encoder")
-    for group, names in (("tokenizer", TOKENIZERS), ("optim", OPTIMIZERS), ("sweep", SAMPLERS)):
+    store.store("defaults", as_dict(Config()))
+    store.store(PRETRAINED, {"name": PRETRAINED, "path": None}, group="encoder")
+    for group, names in (("tokenizer", TOKENIZERS), ("sweep", SAMPLERS)):
         for name in names:
             store.store(name, {"name": name}, group=group)
     search = create_config_search_path("pkg://plait_conf")
@@ -89,7 +93,7 @@ def hydra_overrides(hydra: Hydra, request: Request) -> list[str]:
             rewritten.append(override)
         elif options := hydra.config_loader.get_group_options(key):
             if key in GROUPS and value not in (*options, "null"):
-                (tasks if key == "task" else encoders).explain_failure(value)
+                explain_failure(value)
                 raise PlaitError(f"There is no {key} called {value}. {suggest(value, options)}")
             rewritten.append(override.lstrip("+") if key in GROUPS else override)
         else:
@@ -124,34 +128,32 @@ def compose(request: Request) -> Config:
     with _short_messages():
         job = OmegaConf.masked_copy(raw, [str(key) for key in raw if key != "hydra"])
         values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True))
+    columns = _take_others(values.get("data"), DataConfig)
+    options = _take_others(values.get("optim"), OptimConfig)
     config = structure(Config, values)
-    config.task = _complete(tasks, config.task)
-    if config.encoder.get("name") == PRETRAINED:
-        config.encoder = dataclasses.asdict(structure(PretrainedConfig, config.encoder, "encoder."))
-    else:
-        require("path" not in config.encoder or _has_option("path", config), _PATH_NEEDS_PRETRAINED)
-        config.encoder = _complete(encoders, config.encoder)
-    return config
+    filled = {
+        "task": plugin_keys.task_options(config.task),
+        "encoder": plugin_keys.encoder_options(config.encoder),
+        "data.columns": plugin_keys.chosen_columns(columns, config.task["name"]),
+        "optim.options": plugin_keys.optim_options(
+            dataclasses.replace(config.optim, options=options)
+        ),
+    }
+    return with_values(config, filled)
 
 
-_PATH_NEEDS_PRETRAINED = "encoder.path loads a saved model, so it needs encoder=pretrained too."
-
-
-def _has_option(key: str, config: Config) -> bool:
-    return hasattr(encoders.configure({"name": config.encoder.get("name")})[1], key)
-
-
-def _complete(registry: Any, options: dict[str, Any]) -> dict[str, Any]:
-    require("name" in options, f"No {registry.kind} is chosen. Add {registry.kind}=NAME.")
-    return {"name": options["name"], **dataclasses.asdict(registry.configure(options)[1])}
+def _take_others(section: Any, schema: type) -> dict[str, Any]:
+    """Remove and return the keys that are not the schema's own."""
+    keys = list(section) if isinstance(section, dict) else []
+    return {key: section.pop(key) for key in keys if key not in names_of(schema)}
 
 
 def to_yaml(config: Config) -> str:
     """A file that is a complete primary config: composing it gives `config` again."""
-    return OmegaConf.to_yaml(escape(dataclasses.asdict(config)))
+    return OmegaConf.to_yaml(escape(as_dict(config)))
 
 
 def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
-    first, second = flatten(dataclasses.asdict(one)), flatten(dataclasses.asdict(other))
+    first, second = flatten(as_dict(one)), flatten(as_dict(other))
     pairs = {key: (first.get(key), second.get(key)) for key in first | second}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

@@ -8,18 +8,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from plait.config.schema import Config
-from plait.contract.structure import escape, keys_of
-from plait.contract.task import Decoding
-from plait.errors import require
+from plait.config.plugin_keys import field_names
+from plait.config.schema import SPLITS, Config
+from plait.contract.registry import tasks
+from plait.contract.structure import escape, keys_of, names_of
+from plait.errors import PlaitError, require
 
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
-    r"data\.(train|validation|test|hub|subset|text|text_pair|label|delimiter|sheet)"
-    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision)"
+    r"data\.(?!(streaming|header|encoding|max_length|holdout|shuffle_rows|workers)$)\w+"
+    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision|separator)"
 )
-_OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input", *vars(Decoding())}
-LIST_KEYS = ("data.train", "data.validation", "data.test")
+_OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input"}
 
 
 def split(override: str) -> tuple[str, str]:
@@ -34,6 +34,7 @@ def looks_like_setting(argument: str) -> bool:
     if found is None:
         return False
     names = {name for key in keys_of(Config) for name in key.split(".")} | _OPTIONS
+    names.update(field_names(), *(names_of(task.Options) for task in tasks.usable()))
     return any(name in names for name in found[1].replace("-", "_").split("."))
 
 
@@ -54,13 +55,14 @@ def for_hydra(override: str) -> str:
     if override.startswith("~"):
         return override
     head, equals, value = override.partition("=")
-    require(
-        equals and re.fullmatch(r"\+{0,2}[\w./@-]+", head, re.ASCII),
-        f"Could not read {override!r}. Write settings as key=value with no space around =, "
-        "and put quotes around a value that contains spaces."
-        + f" A file needs a key too, as in data.test={override}."
-        * os.path.isfile(override),  # noqa: PTH113
-    )
+    if not (equals and re.fullmatch(r"\+{0,2}[\w./@-]+", head, re.ASCII)):
+        advice = "and put quotes around a value that contains spaces."
+        if os.path.isfile(override):  # noqa: PTH113
+            advice += f" A file needs a key too, as in data.test={override}."
+        raise PlaitError(
+            f"Could not read {override!r}. Write settings as key=value with no space around =, "
+            f"{advice}"
+        )
     if TEXT_KEYS.fullmatch(head.lstrip("+")):
         return f"{head}={_text_value(head.lstrip('+'), value)}"
     parsed = parse(override)
@@ -73,7 +75,7 @@ def for_hydra(override: str) -> str:
 
 def alternatives(key: str, value: str) -> list[str]:
     """In a sweep, the values that commas separate. A path that exists is never divided."""
-    if _exists(value) or key in ("run_dir", "data.delimiter"):
+    if _exists(value) or key == "run_dir" or key.endswith((".delimiter", ".separator")):
         return [value]
     if re.fullmatch(r"\[.*\]", value):
         return re.split(r"(?<=\]),(?=\[)", value)
@@ -92,7 +94,8 @@ def _text_value(key: str, value: str) -> str:
         return value
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":  # quoted for Hydra already
         return quote(value[1:-1].replace(f"\\{value[0]}", value[0]))
-    if key in LIST_KEYS and re.fullmatch(r"\[.*\]", value):
+    takes_lists = key in [f"data.{name}" for name in (*SPLITS, *field_names())]
+    if takes_lists and re.fullmatch(r"\[.*\]", value):
         return f"[{','.join(map(quote, _items(value[1:-1])))}]"
     return quote(value)
 

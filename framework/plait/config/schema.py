@@ -1,13 +1,12 @@
 """Every config key that is not a plugin's, with its default. None means "chosen for you"."""
 
 import codecs
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from plait.errors import PlaitError, require, require_choice, require_positive, require_share
 
 TOKENIZERS = ("auto", "wordpiece", "bpe", "word", "char")
-OPTIMIZERS = ("adamw", "muon", "sgd")
 SAMPLERS = ("grid", "tpe", "random")
 SPLITS = ("train", "validation", "test")
 PRECISIONS = {
@@ -23,6 +22,10 @@ PRECISIONS = {
 }
 
 
+# Marks a dict of keys that plugins declare. A user writes them beside the section's own.
+_FROM_PLUGINS = {"omegaconf_ignore": True}
+
+
 @dataclass
 class DataConfig:
     train: Any = None  # a file, folder, glob or list of them; with `hub`, a split
@@ -32,9 +35,6 @@ class DataConfig:
     subset: str | None = None
     revision: str | None = None
     streaming: bool = False
-    text: str | None = None
-    text_pair: str | None = None
-    label: str | None = None
     header: bool | None = None
     delimiter: str | None = None
     sheet: str | None = None
@@ -43,6 +43,8 @@ class DataConfig:
     holdout: float = 0.1
     shuffle_rows: int = 10_000
     workers: int | None = None
+    # For each of the task's fields, a column or a list of them.
+    columns: dict[str, Any] = field(default_factory=dict, metadata=_FROM_PLUGINS)
 
     def __post_init__(self) -> None:
         require_positive("data.", self, "shuffle_rows")
@@ -83,19 +85,6 @@ class TokenizerConfig:
 
 
 @dataclass
-class PretrainedConfig:
-    """`encoder=pretrained`. Any option set here replaces the saved encoder's."""
-
-    name: str = "pretrained"
-    path: str | None = None
-    revision: str | None = None
-    dropout: float | None = None
-    pooler: str | None = None
-    attention: str | None = None
-    gradient_checkpointing: bool | None = None
-
-
-@dataclass
 class OptimConfig:
     name: str = "adamw"
     lr: float | None = None
@@ -103,24 +92,17 @@ class OptimConfig:
     warmup: float = 0.1
     schedule: str = "linear"
     clip: float | None = 1.0
-    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
-    eps: float = 1e-8
-    momentum: float = 0.9
     layer_decay: float = 1.0
     freeze_encoder: bool = False
+    # The optimiser's and the schedule's.
+    options: dict[str, Any] = field(default_factory=dict, metadata=_FROM_PLUGINS)
 
     def __post_init__(self) -> None:
-        require_choice("optim", self.name, OPTIMIZERS)
-        require_choice("optim.schedule", self.schedule, ("linear", "cosine", "constant"))
-        require_positive("optim.", self, "lr", "eps", "layer_decay")
-        require_share("optim.", self, "warmup", "momentum", "layer_decay")
+        require_positive("optim.", self, "lr", "layer_decay")
+        require_share("optim.", self, "warmup", "layer_decay")
         require(
             self.weight_decay >= 0 and (self.clip or 0) >= 0,
             "optim.weight_decay and optim.clip cannot be negative.",
-        )
-        require(
-            len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas),
-            f"optim.betas={self.betas} must be two numbers from 0 up to 1, such as [0.9,0.98].",
         )
 
 
@@ -251,3 +233,23 @@ class Config:
     def __post_init__(self) -> None:
         require_positive("", self, "batch_size", "micro_batch_size")
         require(0 <= self.seed < 2**32, f"seed={self.seed} must be from 0 to {2**32 - 1}.")
+
+
+def as_dict(config: Config) -> dict[str, Any]:
+    """The config as a user would write it."""
+    values = asdict(config)
+    values["data"] |= values["data"].pop("columns")
+    values["optim"] |= values["optim"].pop("options")
+    return values
+
+
+def with_values(config: Config, values: dict[str, Any]) -> Config:
+    """A copy with these dotted keys replaced. A config is never changed in place."""
+    for key, value in values.items():
+        name, _, inner = key.partition(".")
+        if inner:
+            section = getattr(config, name)
+            change = {inner: value}
+            value = section | change if isinstance(section, dict) else replace(section, **change)
+        config = replace(config, **{name: value})
+    return config

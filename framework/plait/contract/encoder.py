@@ -1,5 +1,6 @@
 """The encoder contract: tokens in, vectors out."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -26,6 +27,10 @@ class Encoder(nn.Module):
     directions: ClassVar[tuple[Direction, ...]] = (Direction.BIDIRECTIONAL,)
     recurrent: ClassVar[bool] = False  # if so, `forward(tokens, state=None)` returns a state
     conversion: ClassVar[Conversion | None] = None
+    # Options by these names, if it has them, may be replaced under `encoder=pretrained`,
+    adjustable_options: ClassVar[tuple[str, ...]] = ("dropout", "pooler")
+    # and these on a resume as well, since they do not change the result.
+    speed_options: ClassVar[tuple[str, ...]] = ("attention", "gradient_checkpointing")
     hidden_size: int
 
     def forward(self, tokens: Tokens) -> EncoderOutput:
@@ -45,6 +50,26 @@ class Encoder(nn.Module):
         """`pooled_output` alone, by way of `select`."""
         return self.select(tokens, tokens.real[:0]).pooled_output
 
+    def blocks(self) -> Sequence[nn.Module]:
+        """Its layers, from the input up, for `optim.layer_decay` and for each layer's states.
+
+        They are its first ModuleList or, failing that, the largest series of modules inside it.
+        """
+        for child in self.children():
+            if isinstance(child, nn.ModuleList):
+                return list(child)
+        containers = nn.ModuleList | nn.Sequential | nn.RNNBase
+        found = [each for each in self.modules() if isinstance(each, containers)]
+        largest = max(found, key=_size, default=nn.ModuleList())
+        if isinstance(largest, nn.RNNBase):
+            return [largest]
+        return [each for each in largest.children() if _size(each)]
+
+    @classmethod
+    def adjusted(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """A saved encoder's options, with those that the user has replaced."""
+        return saved | changes
+
     @classmethod
     def validate(cls, config: Any, spec: EncoderSpec) -> None:
         """Raise `PlaitError` if the two do not fit. Runs before any data is read."""
@@ -54,9 +79,16 @@ class Encoder(nn.Module):
         return 3e-4 * min(1.0, 128 / self.hidden_size) ** 1.25 if pretrained else 2e-3
 
     def head_transform(self, task: str) -> nn.Module | None:
-        """A new layer that this architecture's published heads for `task` start with."""
+        """A new layer that this architecture's published heads start with.
+
+        `task` is a task's name, and `plait.head_kind(task)` the kind of its head.
+        """
         return None
 
     def compile_layers(self) -> None:
         """Apply `torch.compile` in a way that serves every batch shape."""
         self.compile(dynamic=True)
+
+
+def _size(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())

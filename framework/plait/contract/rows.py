@@ -1,32 +1,50 @@
 """Data as tasks receive it."""
 
-from enum import StrEnum
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plait.contract.field import Fields
+from plait.contract.texts import TEXTS
 
 Example = dict[str, Any]
-"""One row of a batch: numbers and lists of numbers, among them the token `ids`."""
+"""One row of a batch: the token `ids`, and anything else that JSON can hold."""
 
 
-class Target(StrEnum):
-    """What a task needs beside each text."""
+@dataclass(slots=True)
+class Row:
+    """One record of a data file. Each field is an attribute, which is None if it has no value."""
 
-    NONE = "none"
-    LABEL = "label"  # one name from a closed set
-    NUMBER = "number"
-    TAGS = "tags"  # one name for each word
-
-
-class Row(NamedTuple):
-    """One record of a data file, with its strings as they were written."""
-
-    text: str
-    text_pair: str | None = None
-    label: str | None = None  # for Target.NUMBER, a string that `float` accepts
-    words: list[str] | None = None  # for Target.TAGS
-    tags: list[str] | None = None
+    fields: Fields
+    values: dict[str, Any]  # by the field's name, in the task's order
     number: int = 0  # its place in the split, from 0
     follows: bool = False  # it stood directly under the row before, in running text
 
+    @classmethod
+    def of(cls, *texts: str) -> "Row":
+        """A row of one text, or of a pair."""
+        return cls(TEXTS, dict(zip(TEXTS, texts, strict=False)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__ or name not in self.fields:
+            raise AttributeError(f"The row has no field called {name}.")
+        return self.values.get(name)
+
+    def changed(self, **values: Any) -> "Row":
+        return replace(self, values=self.values | values)
+
     @property
     def texts(self) -> list[str]:
-        return [self.text] if self.text_pair is None else [self.text, self.text_pair]
+        return [
+            text
+            for name, value in self.values.items()
+            if value is not None
+            for text in self.fields[name].texts(value)
+        ]
+
+
+def labels_in(row: Row) -> Iterator[tuple[str, str]]:
+    """Each label of a row, after the name of its field."""
+    for name, value in row.values.items():
+        if value is not None:
+            yield from ((name, label) for label in row.fields[name].labels(value))

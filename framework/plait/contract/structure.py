@@ -36,17 +36,22 @@ def _sections(schema: type) -> dict[str, type]:
     return {key: hint for key, hint in hints.items() if dataclasses.is_dataclass(hint)}  # type: ignore[misc]
 
 
+def names_of(schema: type) -> list[str]:
+    fields = dataclasses.fields(schema)
+    return [field.name for field in fields if not field.metadata.get("omegaconf_ignore")]
+
+
 def keys_of(schema: type, prefix: str = "") -> Iterator[str]:
     sections = _sections(schema)
-    for field in dataclasses.fields(schema):
-        if field.name in sections:
-            yield from keys_of(sections[field.name], f"{prefix}{field.name}.")
+    for name in names_of(schema):
+        if name in sections:
+            yield from keys_of(sections[name], f"{prefix}{name}.")
         else:
-            yield prefix + field.name
+            yield prefix + name
 
 
 def _refuse_unknown(schema: type, values: dict[str, Any], prefix: str) -> None:
-    names = {field.name for field in dataclasses.fields(schema)}
+    names = names_of(schema)
     for key, value in values.items():
         if key not in names:
             typed = next(iter(flatten({key: value}, prefix)))

@@ -2,20 +2,24 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
+from plait.contract.batch import Batch, Records, TaskOutput
+from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction
-from plait.contract.rows import Example, Row, Target
+from plait.contract.field import Fields
+from plait.contract.rows import Example, Row
+from plait.contract.texts import TEXTS
 from plait.contract.tokenizer import Tokenizer
-from plait.contract.tokens import Tokens, send
-from plait.errors import PlaitError, require, require_positive
+from plait.contract.tokens import Tokens
+from plait.errors import PlaitError
 
 
 @dataclass(frozen=True)
@@ -25,74 +29,77 @@ class TaskSpec:
     tokenizer: Tokenizer
     vocab_size: int  # rows of the embedding table, which a published model may have padded
     max_length: int
-    labels: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # of the first field that has any
+    other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by field
 
 
-class Batch(NamedTuple):
-    tokens: Tokens
-    targets: dict[str, Tensor]
-    counts: dict[str, float]  # for each named loss, what its sum will be divided by
-    state: Tensor | None = None  # filled in by the core for a task that carries state
-
-    def to(self, device: torch.device) -> "Batch":
-        targets = {key: send(value, device) for key, value in self.targets.items()}
-        return self._replace(tokens=self.tokens.to(device), targets=targets)
+class Metric(NamedTuple):
+    higher_is_better: bool
 
 
-class TaskOutput(NamedTuple):
-    losses: dict[str, Tensor]  # sums, never means, named as in `Batch.counts`
-    records: dict[str, Tensor] = {}  # for `score`, joined along dimension 0 in no fixed order
-    state: Tensor | None = None
+class Defaults(NamedTuple):
+    """What a run takes where the user says nothing."""
 
-
-@dataclass(frozen=True)
-class Decoding:
-    """How `predict` generates text or ranks candidates."""
-
-    max_new_tokens: int = 40
-    temperature: float | None = None  # 0 is greedy; so is None, unless `top_k` asks for sampling
-    top_k: int | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_positive("", self, "max_new_tokens", "top_k")
-        require((self.temperature or 0) >= 0, f"temperature={self.temperature} cannot be negative.")
-        require(self.seed >= 0, f"seed={self.seed} cannot be negative.")
+    max_length: int = 128
+    epochs: int = 3
+    least_steps: int = 300  # more epochs are added to reach this
+    rate_factor: float = 1.0  # on the encoder's own learning rate
 
 
 class Task(ABC):
-    """A plain object with no parameters: those live in the encoder and in the head it builds."""
+    """A plain object with no parameters: those live in the encoder and in what it builds."""
 
     name: ClassVar[str]
+    fields: Fields = TEXTS
+    group_by: ClassVar[str | None] = None  # a hold-out keeps rows together that share this field
+    metrics: Mapping[str, Metric] = {}  # the first chooses the model; with none, the loss does
+    head_kind: ClassVar[HeadKind | None] = None
     # The first direction that the encoder supports is used.
     directions: ClassVar[tuple[Direction, ...]] = (Direction.BIDIRECTIONAL, Direction.CAUSAL)
-    target: ClassVar[Target] = Target.NONE
-    objective: str = "loss"  # the metric that chooses the best model
-    minimised: ClassVar[tuple[str, ...]] = ("loss", "perplexity")  # endings of such metrics' names
+    # Options that `prepare` does not read, so that the cache outlasts a change of them. A subclass
+    # does not inherit these, since its own `prepare` may read them.
+    training_options: ClassVar[tuple[str, ...]] = ()
     scores_tokens: ClassVar[bool] = False  # its metrics do not compare across tokenizers
     scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
-    # The fields of `Decoding` that `predict` reads. A user who sets another is refused.
-    decoding_options: ClassVar[tuple[str, ...]] = tuple(field.name for field in fields(Decoding))
-    needs_pairs: ClassVar[bool] = False  # every row must have a `text_pair`
     couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
+    trains_whole_encoder: ClassVar[bool] = False  # even what a trial batch's losses do not reach
+    exported_buffers: ClassVar[tuple[str, ...]] = ()  # of the head, kept in an export's config
+
+    @dataclass
+    class Options:
+        """What `predict` takes. Each field is a keyword in Python and a flag of the command."""
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         self.config = config
         self.spec = spec
         self.tokenizer = spec.tokenizer
+        self.fields = self.fields_for(config)
+        self.parts = nn.ModuleDict()  # what `build_parts` gave, during a run alone
+
+    @classmethod
+    def fields_for(cls, config: Any) -> Fields:
+        """`fields` under the same names, for a task whose options change how they are read."""
+        return cls.fields
+
+    @classmethod
+    def defaults(cls, pretrained: bool) -> Defaults:
+        if not any(each.is_target for each in cls.fields.values()):
+            return Defaults(epochs=1, least_steps=300 if pretrained else 3000)
+        # A few targets in a row give noisier gradients than a target at many tokens.
+        return Defaults(rate_factor=1.0 if pretrained else 0.5)
+
+    # From rows to a batch
 
     @abstractmethod
     def prepare(self, rows: Sequence[Row]) -> Iterable[Example]:
         """Turn a run of rows into examples. The result is cached, so it must not vary.
 
-        An example that lost text says so with `"truncated": True`.
+        An example says whether its row lost text with `truncated`, as those of `inputs` do.
         """
 
-    def preparation_options(self) -> dict[str, Any]:
-        """The options that `prepare` reads. Changing any other keeps the cache."""
-        return asdict(self.config)
-
-    def draw(self, example: Example, generator: np.random.Generator, training: bool) -> Example:
+    def draw(
+        self, example: Example, generator: np.random.Generator, training: bool, progress: float
+    ) -> Example:
         """Add an example's randomness: new each epoch in training, and fixed in evaluation."""
         return example
 
@@ -100,8 +107,21 @@ class Task(ABC):
     def collate(self, examples: Sequence[Example]) -> Batch:
         """Join drawn examples into one micro-batch."""
 
+    def carries_state(self, encoder: Encoder) -> bool:
+        """Whether examples must come in order, in lanes, each with the state of the one before."""
+        return False
+
+    # From a batch to its losses
+
     @abstractmethod
     def build_head(self, encoder: Encoder) -> nn.Module: ...
+
+    def build_parts(self, encoder: Encoder) -> dict[str, nn.Module]:
+        """Modules that a run needs and the saved model does not. They become `self.parts`.
+
+        One in which no parameter requires a gradient is frozen, and stays in evaluation mode.
+        """
+        return {}
 
     def initialise(self, head: Any, examples: Iterable[Example], new: bool) -> None:  # noqa: B027
         """Show the head the training examples, or a sample of a large unlabelled corpus.
@@ -112,29 +132,33 @@ class Task(ABC):
     @abstractmethod
     def forward(self, encoder: Encoder, head: Any, batch: Batch) -> TaskOutput: ...
 
-    def carries_state(self, encoder: Encoder) -> bool:
-        """Whether examples must come in order, in lanes, each with the state of the one before."""
-        return False
+    def loss_weights(self, progress: float) -> dict[str, float]:
+        """Each named loss's weight in the total, where it is not 1."""
+        return {}
 
-    def score(
-        self, head: Any, records: dict[str, Tensor], losses: dict[str, float]
-    ) -> dict[str, Any]:
+    # Scoring
+
+    def tune(self, head: Any, records: Records) -> None:  # noqa: B027
+        """Set the head's buffers from a run's validation records, just before they are scored."""
+
+    def score(self, head: Any, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         """Metrics over a whole split, beside `loss`. `losses` holds each named loss's mean."""
         return {}
 
+    def remarks(self, scores: dict[str, Any]) -> list[str]:
+        """Lines to print under the table of scores."""
+        return []
+
+    def plot(self, scores: dict[str, Any], folder: Path) -> None:  # noqa: B027
+        """Draw pictures of the validation scores in the run's folder."""
+
+    # Predicting
+
     def predict(
-        self, encoder: Encoder, head: Any, rows: Sequence[Row], decoding: Decoding
+        self, encoder: Encoder, head: Any, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
-        """One JSON object for each row."""
+        """One JSON object for each row. `options` is an `Options`."""
         raise PlaitError(f"The task {self.name} makes no predictions. Try `plait encode`.")
-
-    def inputs(self, rows: Sequence[Row]) -> list[Example]:
-        """One example for each row, framed as the encoder saw text in training."""
-        return self.tokenizer.encode_rows(rows, self.spec.max_length)
-
-    def exported(self, head: Any) -> dict[str, Tensor]:
-        """The head's tensors as `plait export` should convert them."""
-        return dict(head.named_parameters())
 
     def prompt(self, row: Row) -> Row:
         """An input for `predict` made from a validation row, to show at the end of a run."""
@@ -144,8 +168,47 @@ class Task(ABC):
         """A prediction in a few words."""
         return json.dumps(prediction, ensure_ascii=False)
 
+    # Saved models
+
+    @classmethod
+    def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
+        """If a published head of this kind is this task's, its labels. No subclass inherits it.
+
+        `theirs` is the model's config.json, and `labels` are the names of its outputs.
+        """
+        return None
+
+    def exported_config(self) -> dict[str, Any]:
+        """What `plait export` adds to config.json, beside the labels."""
+        return {}
+
+    def exported(self, head: Any) -> dict[str, Tensor]:
+        """The head's tensors as `plait export` should convert them."""
+        return dict(head.named_parameters())
+
+    def migrate(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A saved head's tensors, brought up to date if an earlier version of it saved them."""
+        return tensors
+
+    # Helpers
+
+    def inputs(self, rows: Sequence[Row]) -> list[Example]:
+        """One example for each row of one or two texts: `ids`, `segments` and `truncated`."""
+        return self.tokenizer.encode_rows(rows, self.spec.max_length)
+
     def pad(self, examples: Sequence[Example], encoder: Encoder | None = None) -> Tokens:
         """The examples' `ids` and `segments` as Tokens, on the encoder's device if one is given."""
-        segments = [each["segments"] for each in examples] if "segments" in examples[0] else None
+        segments = None
+        if any("segments" in each for each in examples):
+            segments = [each.get("segments", [0] * len(each["ids"])) for each in examples]
         tokens = Tokens.pad([each["ids"] for each in examples], self.tokenizer.pad_id, segments)
         return tokens.to(next(encoder.parameters()).device) if encoder is not None else tokens
+
+
+def main_metric(task: Task | type[Task]) -> str:
+    return next(iter(task.metrics), "loss")
+
+
+def is_minimised(task: Task | type[Task], metric: str) -> bool:
+    """Only the core's own losses can be monitored without being declared."""
+    return metric not in task.metrics or not task.metrics[metric].higher_is_better

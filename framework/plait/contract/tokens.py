@@ -50,6 +50,11 @@ class Tokens(NamedTuple):
         flat = [np.asarray(each, dtype=np.int64) + row * time for row, each in enumerate(columns)]
         return torch.from_numpy(np.concatenate(flat))
 
+    def unpack(self, packed: Tensor) -> Tensor:
+        """(real tokens, hidden) -> (batch, time, hidden), with zeros for the padding."""
+        padded = packed.new_zeros(self.ids.numel(), packed.shape[1])
+        return padded.index_copy_(0, self.real, packed).view(*self.ids.shape, -1)
+
     def last(self, hidden: Tensor) -> Tensor:
         """(batch, time, hidden) -> (batch, hidden), at each row's last real token."""
         return hidden.flatten(0, 1).index_select(0, self.ends)

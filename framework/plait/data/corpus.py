@@ -3,24 +3,26 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from plait.config.schema import SPLITS, DataConfig
+from plait.config.schema import SPLITS, Config, DataConfig
 from plait.console import say
-from plait.contract.rows import Target
+from plait.contract.registry import tasks
 from plait.data.cache import digest
 from plait.data.holdout import MOST_ROWS, hold_out
 from plait.data.ordering import is_grouped_by_target
 from plait.data.overlap import require_apart, require_no_copy
-from plait.data.split import Split, load_split, pieces
+from plait.data.pieces import pieces, size_of
+from plait.data.split import Split, load_split, texts_in
 from plait.errors import PlaitError, listing, require
-from plait.sources.entries import Entry, MissingLabel
+from plait.sources.entries import Entry, MissingValue
+from plait.sources.reading import Reading
 from plait.sources.shards import Shard, file_shard, file_shards
-from plait.sources.table import Reading, is_number
+from plait.sources.table import is_number
 
 SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
 HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
@@ -37,10 +39,9 @@ class Corpus:
     data_version: int = DATA_VERSION
 
     @property
-    def labels(self) -> tuple[str, ...]:
-        names = self.whole_train.about["labels"]
-        numeric = all(is_number(name) and "," not in name for name in names)
-        return tuple(sorted(names, key=lambda name: (float(name) if numeric else 0, name)))
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """Those of each field that has any."""
+        return {name: _in_order(each) for name, each in self.whole_train.labels.items()}
 
     def kept_from_stream(self) -> list[Split]:
         """The splits whose texts a stream skips, since it cannot count them beforehand."""
@@ -55,6 +56,16 @@ class Corpus:
             hashes = [shard.identity() for shard in _spread(self.stream)]
             found["train"] = digest(hashes, [shard.size for shard in self.stream])
         return found
+
+
+def _in_order(labels: Mapping[str, str]) -> tuple[str, ...]:
+    numeric = all(is_number(name) and "," not in name for name in labels)
+    return tuple(sorted(labels, key=lambda name: (float(name) if numeric else 0, name)))
+
+
+def reading_of(config: Config) -> Reading:
+    task, options = tasks.configure(config.task)
+    return Reading(config.data, task.fields_for(options), task.group_by)
 
 
 def uses_sample(data: DataConfig) -> bool:
@@ -97,9 +108,9 @@ def load_corpus(
     if data_version > 1:
         require_apart(shards, reading)
     stream = shards["train"] if data.streaming else []
-    if stream and data_version > 1 and reading.needs_label:
+    if stream and data_version > 1 and reading.with_targets:
         start = load_split(_head("train", stream, reading), reading)
-        if is_grouped_by_target(start, reading.target):
+        if is_grouped_by_target(start):
             say("The rows are grouped by label, so they are read whole, to be shuffled.")
             stream = []
     splits = {}
@@ -116,16 +127,15 @@ def load_corpus(
     corpus = Corpus(splits, splits["train"], reading, stream, data_version)
     if data_version > 1:
         require_no_copy(splits)
+        for name, labels in splits["train"].labels.items():
+            reading.fields[name].review(labels)
     for split in splits.values():
-        unseen = sorted(split.about["labels"].keys() - splits["train"].about["labels"].keys())
-        require(
-            not (stream and unseen and reading.needs_label),
-            f"{split.name} has the label {listing(unseen, 3)}, and the start of the stream, where "
-            "labels are collected, has not. Correct it, or turn data.streaming off.",
-        )
-        require_compatible(split, corpus.labels, "text_pair" in corpus.whole_train.columns, reading)
+        if stream and reading.needs_targets:
+            _require_collected(split, corpus.labels)
+        texts = texts_in(corpus.whole_train.columns, reading.fields)
+        require_compatible(split, corpus.labels, len(texts), reading)
     if "validation" not in splits:
-        held = hold_out(splits["train"], data.holdout, seed, reading.target, data_version)
+        held = hold_out(splits["train"], data.holdout, seed, reading, data_version)
         require(
             held or not must_hold_out,
             f"{splits['train'].name} has too few different rows to hold some out for validation. "
@@ -135,33 +145,52 @@ def load_corpus(
     return corpus
 
 
-def require_compatible(split: Split, labels: Sequence[str], pairs: bool, reading: Reading) -> None:
-    """Refuse rows that a model trained with these labels, on pairs or not, cannot be scored on."""
-    if reading.target is Target.NONE or not reading.needs_label:
-        return
-    known = set(labels)
-    for label, where in split.about["labels"].items():
-        if label not in known:
-            raise PlaitError(
-                f"{where}: the label {label!r} does not occur in training, whose labels are "
-                f"{listing(labels)}. Correct it, or train with rows that have it."
-            )
+def _unknown(split: Split, known: Mapping[str, Iterable[str]]) -> Iterator[tuple[str, str, str]]:
+    """The field, the name and the place of each label that is not known."""
+    for name, places in split.labels.items():
+        labels = set(known.get(name, ()))
+        yield from ((name, label, places[label]) for label in places if label not in labels)
+
+
+def _require_collected(split: Split, labels: Mapping[str, Iterable[str]]) -> None:
+    unseen = sorted(label for _, label, _ in _unknown(split, labels))
     require(
-        ("text_pair" in split.columns) == pairs,
-        f"{split.name} holds {'single texts' if pairs else 'pairs'}, and the training data does "
-        "not. Choose the columns with data.text and data.text_pair.",
+        not unseen,
+        f"{split.name} has the label {listing(unseen, 3)}, and the start of the stream, where "
+        "labels are collected, has not. Correct it, or turn data.streaming off.",
+    )
+
+
+def require_compatible(
+    split: Split, labels: Mapping[str, Iterable[str]], texts: int, reading: Reading
+) -> None:
+    """Refuse rows that a model of these labels and this many texts cannot be scored on."""
+    if not reading.with_targets:
+        return
+    for name, label, where in _unknown(split, labels):
+        raise PlaitError(
+            f"{where}: the label {label!r} does not occur in training, whose labels are "
+            f"{listing(labels.get(name, ()))}. Correct it, or train with rows that have it."
+        )
+    found = len(texts_in(split.columns, reading.fields))
+    held = {1: "single texts", 2: "pairs"}.get(found, f"{found} texts in a row")
+    require(
+        found == texts,
+        f"{split.name} holds {held}, and the training data does not. Choose the columns with "
+        f"{reading.keys}.",
     )
 
 
 def _has_labels(shards: Sequence[Shard], reading: Reading) -> bool:
-    if reading.target is Target.NONE:
+    if not reading.with_targets:
         return True
     try:
         rows = [entry.row for entry in itertools.islice(shards[0].read(reading), 1)]
-    except MissingLabel:
+    except MissingValue:
         return False
     everything = (entry.row for shard in shards for entry in shard.read(reading))
-    return not rows or any(row.label not in ("-1", "-1.0") for row in everything)
+    targets = (row.values.get(name) for row in everything for name in reading.targets)
+    return not rows or any(target not in ("-1", "-1.0") for target in targets)
 
 
 def _spread(shards: Sequence[Shard]) -> list[Shard]:
@@ -171,7 +200,7 @@ def _spread(shards: Sequence[Shard]) -> list[Shard]:
 def _head(name: str, shards: Sequence[Shard], reading: Reading) -> Sequence[Shard]:
     """A bounded stand-in for a split that is too large to read whole."""
     # Labelled rows are often sorted by label, so their start would give a false score.
-    if name != "train" and (reading.data.hub is None or reading.target is not Target.NONE):
+    if name != "train" and (reading.data.hub is None or reading.targets):
         return shards
     chosen = _spread(shards)
     rows = (HEAD_ROWS if name == "train" else MOST_ROWS) // len(chosen)
@@ -183,8 +212,8 @@ def _head(name: str, shards: Sequence[Shard], reading: Reading) -> Sequence[Shar
 
 
 def _start(shard: Shard, rows: int, characters: int, reading: Reading) -> Iterator[Entry]:
-    for entry in itertools.islice(pieces(shard.read(reading), reading.target), rows):
+    for entry in itertools.islice(pieces(shard.read(reading), reading), rows):
         yield entry._replace(continues=False)
-        characters -= len(entry.row.text)
+        characters -= size_of(entry)
         if characters <= 0:
             return

@@ -1,40 +1,47 @@
-"""A split's examples: prepared by the task, cached as Arrow, and read through a memory map."""
+"""A split's examples: prepared by the task, cached, and read through a memory map.
 
+Each is stored as JSON of its own, so no example's keys or types are taken from another's.
+"""
+
+import dataclasses
+import json
 import os
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from plait.console import progress_bar
-from plait.contract.registry import source_of
 from plait.contract.rows import Example, Row
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
-from plait.errors import counted, require
+from plait.errors import PlaitError, counted, require
 from plait.files import read_json, write_json
+from plait.source_code import source_of
 
+SCHEMA = pa.schema([("example", pa.large_string())])
 SAMPLE_TOKENS = 3_000_000  # what a new head gets to see of unlabelled text
 
 
 class Examples:
-    def __init__(self, folder: Path, rows: int) -> None:
-        self.rows = rows
-        self.counts: dict[str, int] = read_json(folder / "counts.json")
+    def __init__(self, folder: Path, split: Split) -> None:
+        self.split, self.rows = split, split.rows
+        self.counts: Counter[str] = Counter(read_json(folder / "counts.json"))
         self.dataset = datasets.Dataset.from_file(str(folder / "examples.arrow"))
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def take(self, numbers: Sequence[int]) -> list[Example]:
-        return list(self.dataset.data.fast_gather(numbers).to_pylist()) if len(numbers) else []
+        stored = self.dataset.data.fast_gather(numbers)[0].to_pylist() if len(numbers) else []
+        return list(json.loads(f"[{','.join(stored)}]"))
 
     def sample(self, whole: bool) -> Iterator[Example]:
         """All the examples or, unless they must be `whole`, a fixed draw from a large corpus."""
@@ -47,18 +54,39 @@ class Examples:
 
     def describe(self) -> str:
         tokens = self.counts["tokens"]
+        truncated = f"{min(1, self.counts['truncated'] / self.rows):.1%} of rows truncated"
+        if self.counts["silent"]:
+            truncated = "the task does not say which rows it truncated"
         return (
             f"{counted(self.rows, 'row')} in {counted(len(self), 'example')}, {tokens:,} tokens, "
-            f"{self.counts['unknown'] / tokens:.2%} [UNK], "
-            f"{self.counts['truncated'] / self.rows:.1%} of rows truncated"
+            f"{self.counts['unknown'] / tokens:.2%} [UNK], {truncated}"
         )
+
+
+def cache_options(task: Task) -> dict[str, Any]:
+    """The options that examples may depend on: all, but for those that this very class exempts."""
+    exempt = vars(type(task)).get("training_options", ())
+    return {key: each for key, each in dataclasses.asdict(task.config).items() if key not in exempt}
 
 
 def prepare_examples(split: Split, task: Task) -> Examples:
     spec = task.spec
     key = [split.folder.name, split.fingerprint, spec.tokenizer.definition, spec.max_length]
-    key += [spec.labels, task.name, task.preparation_options(), source_of(type(task))]
-    return Examples(cached("examples", key, lambda folder: _write(folder, split, task)), split.rows)
+    key += [spec.vocab_size, spec.labels, spec.other_labels]
+    key += [task.name, cache_options(task), source_of(type(task))]
+    return Examples(cached("examples", key, lambda folder: _write(folder, split, task)), split)
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise PlaitError(
+        f"prepare put a {type(value).__name__} in an example, which cannot be cached. Use numbers, "
+        "strings, lists and dicts."
+    )
+
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=_as_list).encode
 
 
 def _prepared(split: Split, task: Task) -> Iterator[tuple[int, list[Example]]]:
@@ -78,33 +106,28 @@ def _prepared(split: Split, task: Task) -> Iterator[tuple[int, list[Example]]]:
 
 
 def _write(folder: Path, split: Split, task: Task) -> None:
-    counts = {"tokens": 0, "unknown": 0, "truncated": 0}
-    writer: Any = None
-    with pa.OSFile(str(folder / "examples.arrow"), "wb") as file, progress_bar() as bar:
+    counts: Counter[str] = Counter()
+    with pa.ipc.new_stream(str(folder / "examples.arrow"), SCHEMA) as writer, progress_bar() as bar:
         job = bar.add_task("Tokenizing", total=len(split.index), detail="")
         for rows, examples in _prepared(split, task):
             bar.update(job, advance=rows, detail=f"{counts['tokens']:,} tokens")
-            if not examples:
-                continue
-            require("ids" in examples[0], f"{task.name}.prepare must give each example its `ids`.")
-            if writer is None:
-                schema = _schema(examples)
-                writer = pa.ipc.new_stream(file, schema)
-            batch = pa.RecordBatch.from_pylist(examples, schema)
-            writer.write_batch(batch)
-            ids = batch["ids"].flatten()
-            counts["tokens"] += len(ids)
-            counts["unknown"] += pc.sum(pc.equal(ids, task.tokenizer.unknown_id)).as_py() or 0
-            counts["truncated"] += sum(bool(each.get("truncated")) for each in examples)
-        require(writer, f"{split.name} holds no text that the tokenizer keeps.")
-        writer.close()
+            if examples:
+                counts.update(_count(examples, task))
+                writer.write_batch(pa.record_batch([list(map(to_json, examples))], SCHEMA))
+    require(counts["tokens"], f"{split.name} holds no text that the tokenizer keeps.")
     write_json(folder / "counts.json", counts)
 
 
-def _schema(examples: list[Example]) -> Any:
-    """Lists of whole numbers are stored in 32 bits, as are lists that are all empty so far."""
-    narrow = (pa.list_(pa.int64()), pa.list_(pa.null()))
-    return pa.schema(
-        field.with_type(pa.list_(pa.int32())) if field.type in narrow else field
-        for field in pa.RecordBatch.from_pylist(examples).schema
+def _count(examples: list[Example], task: Task) -> dict[str, int]:
+    require(
+        all("ids" in each for each in examples),
+        f"{task.name}.prepare must give each example its `ids`.",
     )
+    # Several examples of one row may each say that it was cut.
+    cut = {each.get("row", n) for n, each in enumerate(examples) if each.get("truncated")}
+    return {
+        "tokens": sum(len(each["ids"]) for each in examples),
+        "unknown": sum(list(each["ids"]).count(task.tokenizer.unknown_id) for each in examples),
+        "truncated": len(cut),
+        "silent": sum("truncated" not in each for each in examples),
+    }

@@ -1,6 +1,7 @@
 """Choosing validation rows when the user names none.
 
-Copies of a text stay on one side, so texts are what is drawn, and rows are what is counted.
+Copies of a text stay on one side, so texts are what is drawn, and rows are what is counted. Under a
+task's `group_by`, rows that share that field count as copies.
 """
 
 from dataclasses import replace
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.contract.rows import Target
 from plait.data import version_1
 from plait.data.split import Split
+from plait.sources.reading import Reading
 
 # More than this makes validation slower without making its score much surer.
 MOST_ROWS, MOST_CHARACTERS = 5_000, 1_000_000
@@ -19,16 +20,18 @@ MOST_WEIGHT = 0.05  # one text's part in the score, unless the usual text's is a
 
 
 def hold_out(
-    split: Split, share: float, seed: int, target: Target, data_version: int
+    split: Split, share: float, seed: int, reading: Reading, data_version: int
 ) -> dict[str, Split]:
     """The two sides, or nothing if the rows are too few."""
     index = split.index
     share = min(share, MOST_ROWS / len(index), MOST_CHARACTERS / max(split.characters, 1))
     choose = version_1.held_out_keys if data_version == 1 else _held_out_keys
-    held = np.isin(index["key"], choose(index, share, target, np.random.default_rng(seed)))
-    if target is Target.LABEL:  # copies may differ in label, and training must see every label
-        lost = np.setdiff1d(index["label"][held], index["label"][~held])
-        held &= ~np.isin(index["key"], index["key"][np.isin(index["label"], lost)])
+    held = np.isin(index["key"], choose(index, share, reading, np.random.default_rng(seed)))
+    # Copies may differ in label, and training must see every label.
+    if any(each.stratifies for each in reading.fields.values()):
+        pieces, labels = split.occurrences["piece"], split.occurrences["label"]
+        lost = np.setdiff1d(labels[held[pieces]], labels[~held[pieces]])
+        held &= ~np.isin(index["key"], index["key"][pieces[np.isin(labels, lost)]])
     if held.all() or not held.any():
         return {}
     validation = replace(split, keep=held, name="held out from training")
@@ -36,15 +39,15 @@ def hold_out(
 
 
 def _held_out_keys(
-    index: NDArray[Any], share: float, target: Target, generator: np.random.Generator
+    index: NDArray[Any], share: float, reading: Reading, generator: np.random.Generator
 ) -> NDArray[Any]:
     _, first, copies = np.unique(index["key"], return_index=True, return_counts=True)
     light = _is_light(copies, 0.5, share)
-    if target not in (Target.LABEL, Target.NUMBER):  # the score counts tokens or words
+    if reading.per_word or not reading.targets:  # the score counts tokens or words
         light &= _is_light(copies * index["size"][first], 0.9, share)
     first, copies = first[light], copies[light]
 
-    if target is Target.NONE:
+    if not reading.targets:
         queue, rows = _in_passages(first, share, generator), len(index)
     else:
         queue, rows = _stratified(index["label"], first, copies, share, generator)

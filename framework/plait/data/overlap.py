@@ -2,8 +2,8 @@
 
 from plait.data.split import Split
 from plait.errors import PlaitError, listing
+from plait.sources.reading import Reading
 from plait.sources.shards import Shard
-from plait.sources.table import Reading
 
 
 def require_apart(shards: dict[str, list[Shard]], reading: Reading) -> None:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-import re
+import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,42 +14,59 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from plait.console import progress_bar
-from plait.contract.rows import Row, Target
+from plait.contract.field import Fields
+from plait.contract.rows import Row, labels_in
 from plait.data.cache import cached
+from plait.data.pieces import chunked, pieces
+from plait.data.row_hashes import content_of, group_key
 from plait.errors import PlaitError, listing, require
 from plait.files import read_json, write_json
-from plait.sources.entries import Entry
+from plait.source_code import source_of
+from plait.sources.entries import Entry, Layout
+from plait.sources.reading import Reading
 from plait.sources.shards import Shard
-from plait.sources.table import Reading
 
 LABEL_LIMIT = 50_000
-PIECE = 20_000  # characters; longer unlabelled texts are stored as several pieces
 READING_KEYS = ("header", "delimiter", "sheet", "encoding", "revision")
-CHUNK_ROWS, CHUNK_CHARACTERS = 5_000, 500_000
 
-_WORDS = pa.list_(pa.string())
-SCHEMA = pa.schema(
-    zip(Row._fields, [*[pa.string()] * 3, _WORDS, _WORDS, pa.int64(), pa.bool_()], strict=True)
-)
-# For each piece: a hash of its text, its source row, its label's number and its characters.
+SCHEMA = pa.schema([("values", pa.string()), ("number", pa.int64()), ("follows", pa.bool_())])
+# For each piece: the hash of its group, its source row, its stratum and its characters.
 INDEX = np.dtype([("key", "<u8"), ("source", "<u4"), ("label", "<i4"), ("size", "<u4")])
+# For each label that stands in a piece, the numbers of both.
+OCCURRENCES = np.dtype([("piece", "<u4"), ("label", "<u4")])
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
     folder: Path
     name: str
+    fields: Fields
     keep: NDArray[np.bool_] | None = None  # the pieces on this side of a hold-out
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        """`labels` (each with where it first stood), `layouts`, and a hash of the `content`."""
+        """`labels`, `layouts`, the count of each of the fields' `notes`, and a `content` hash."""
         return dict(read_json(self.folder / "about.json"))
+
+    @cached_property
+    def labels(self) -> dict[str, dict[str, str]]:
+        """For each field that has labels, where each of them first stood."""
+        found: dict[str, dict[str, str]] = {name: {} for name in self.fields}
+        for name, label, where in self.about["labels"]:
+            found[name][label] = where
+        return {name: places for name, places in found.items() if places}
 
     @property
     def index(self) -> NDArray[Any]:
         index = np.memmap(self.folder / "index.bin", INDEX, "r")
         return index if self.keep is None else index[self.keep]
+
+    @property
+    def occurrences(self) -> NDArray[Any]:
+        """Labels are numbered as in `about`, and pieces as before any hold-out."""
+        found = np.fromfile(self.folder / "labels.bin", OCCURRENCES)
+        return found if self.keep is None else found[self.keep[found["piece"]]]
 
     @cached_property
     def rows(self) -> int:
@@ -60,7 +78,7 @@ class Split:
         return int(self.index["size"].sum(dtype=np.int64))
 
     @property
-    def columns(self) -> dict[str, str]:
+    def columns(self) -> dict[str, Any]:
         return dict(self.about["layouts"][0][0])
 
     @cached_property
@@ -78,120 +96,121 @@ class Split:
                 kept = batch if self.keep is None else batch.filter(self.keep[start:stop])
                 start = stop
                 if len(kept):
-                    yield list(map(Row, *kept.to_pydict().values()))
+                    yield [
+                        Row(self.fields, json.loads(values), number, follows)
+                        for values, number, follows in zip(*kept.to_pydict().values(), strict=True)
+                    ]
 
     def __iter__(self) -> Iterator[Row]:
         return (row for chunk in self.chunks() for row in chunk)
 
 
-def text_key(row: Row) -> int:
-    """Equal for copies of a text, whatever their case and outer spaces."""
-    text = "\0".join(each.strip().lower() for each in row.texts)
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def pieces(entries: Iterable[Entry], target: Target) -> Iterator[Entry]:
-    """Cut long unlabelled texts between words, so that no later stage holds a huge one."""
-    rest = ""
-    for entry in entries:
-        if target is not Target.NONE or entry.row.text_pair is not None:
-            yield entry
-            continue
-        row, start = entry.row, 0
-        text = rest + row.text
-        while len(text) - start > PIECE:
-            # Cut before the last space, or failing that after the last Chinese stop.
-            head = re.match(r"(?s).+(?=\s)|.+[。！？；，]|.+", text[start : start + PIECE])
-            assert head is not None
-            yield entry._replace(row=row._replace(text=head[0]), continues=True)
-            row, start = row._replace(follows=True), start + head.end()
-        rest = text[start:] if entry.continues else ""
-        if not entry.continues:
-            yield (
-                entry._replace(row=row._replace(text=text[start:]))
-                if start or text != row.text
-                else entry
-            )
-
-
 def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     name = listing(dict.fromkeys(shard.name for shard in shards), 3)
-    options = [getattr(reading.data, key) for key in READING_KEYS]
-    key: list[Any] = [
-        [shard.identity() for shard in shards],
-        options,
-        reading.chosen(),
-        reading.remembered,
+    fields = [
+        [key, type(each).__qualname__, vars(each), source_of(type(each))]
+        for key, each in reading.fields.items()
     ]
-    # The names are in the key because the messages that are kept with the rows give them.
-    key += [name, reading.target, reading.needs_label, reading.may_pair]
+    key = [
+        [shard.identity() for shard in shards],
+        [getattr(reading.data, key) for key in READING_KEYS],
+        [fields, reading.group_by, reading.needs_targets],
+        [reading.data.columns, reading.remembered, reading.may_pair],
+        name,  # the messages that are kept with the rows give it
+    ]
 
     def build(folder: Path) -> None:
         entries = (entry for shard in shards for entry in shard.read(reading))
-        _write(folder, name, pieces(entries, reading.target), reading.target)
+        _write(folder, name, pieces(entries, reading), reading)
 
-    return Split(cached("rows", key, build), name)
-
-
-def _chunked(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    chunk: list[Entry] = []
-    size = 0
-    for entry in entries:
-        chunk.append(entry)
-        size += len(entry.row.text)
-        if len(chunk) == CHUNK_ROWS or size >= CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+    return Split(cached("rows", key, build), name, reading.fields)
 
 
-def _write(folder: Path, name: str, entries: Iterable[Entry], target: Target) -> None:
-    labels: dict[str, tuple[int, str]] = {}
-    layouts: list[Any] = []
-    content = hashlib.sha256()
-    blank = {"text", "text_pair"}
-    number = source = 0
+def texts_in(columns: Iterable[str], fields: Fields) -> list[str]:
+    """Which fields of text have a column. The files of one run must agree on it."""
+    return [name for name in columns if name in fields and fields[name].holds_text]
+
+
+class _Survey:
+    """What is learned about a split while its pieces go by."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.fields = reading, reading.fields
+        self.labels: dict[tuple[str, str], tuple[int, str]] = {}  # its number and its first place
+        self.layouts: list[Layout] = []
+        self.notes: Counter[str] = Counter()
+        self.content = hashlib.sha256()
+        self.blank = set(reading.texts)  # fields that have had no text so far
+        self.pieces = self.sources = 0
+
+    def add(self, entry: Entry) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
+        """Returns the piece's line of the index, and its occurrences."""
+        row, texts = entry.row, entry.row.texts
+        if entry.layout not in self.layouts:
+            self._add_layout(entry)
+        stratum, occurrences = -1, []
+        for name, label in labels_in(row):
+            number = self._number_of(name, label, entry.where)
+            occurrences.append((self.pieces, number))
+            if self.fields[name].stratifies:  # of several, the last to appear is the likeliest rare
+                stratum = max(stratum, number)
+        for name in self.blank & row.values.keys():
+            if row.values[name] and any(self.fields[name].texts(row.values[name])):
+                self.blank.remove(name)
+        if entry.notes:
+            self.notes.update(set(entry.notes))
+        self.content.update(content_of(row))
+        line = group_key(row, self.reading.group_by), self.sources, stratum, sum(map(len, texts))
+        self.pieces += 1
+        self.sources += not entry.continues
+        return line, occurrences
+
+    def _add_layout(self, entry: Entry) -> None:
+        self.layouts.append(entry.layout)
+        first, last = (texts_in(self.layouts[n].columns, self.fields) for n in (0, -1))
+        require(
+            first == last,
+            f"{entry.where}: some of these files hold pairs of texts and others do not.",
+        )
+
+    def _number_of(self, name: str, label: str, where: str) -> int:
+        number, _ = self.labels.setdefault((name, label), (len(self.labels), where))
+        if number >= LABEL_LIMIT:
+            raise PlaitError(
+                f"{where}: more labels than the limit of {LABEL_LIMIT:,}. Check that data.{name} "
+                f"names the right column. {self.fields[name].advice}".rstrip()
+            )
+        return number
+
+
+def _write(folder: Path, name: str, entries: Iterable[Entry], reading: Reading) -> None:
+    survey = _Survey(reading)
     with (
         pa.ipc.new_stream(str(folder / "rows.arrow"), SCHEMA) as arrow,
         (folder / "index.bin").open("wb") as index,
+        (folder / "labels.bin").open("wb") as labels,
         progress_bar() as bar,
     ):
         job = bar.add_task("Reading", total=None, detail="")
-        for chunk in _chunked(entries):
-            blank = {role for role in blank if not any(getattr(each.row, role) for each in chunk)}
-            rows, described = [], []
-            for row, where, layout, continues in chunk:
-                if layout not in layouts:
-                    require(
-                        not layouts
-                        or ("text_pair" in layout.columns) == ("text_pair" in layouts[0].columns),
-                        f"{where}: some of these files hold pairs of texts and others do not.",
-                    )
-                    layouts.append(layout)
-                named = [row.label] if row.label and target is Target.LABEL else row.tags or []
-                for label in named:
-                    labels.setdefault(label, (len(labels), where))
-                if len(labels) > LABEL_LIMIT:
-                    raise PlaitError(
-                        f"{where}: more labels than the limit of {LABEL_LIMIT:,}. Check that "
-                        "data.label names the right column; numbers call for task=regression."
-                    )
-                stratum = labels[row.label][0] if row.label in labels else -1
-                described.append((text_key(row), source, stratum, sum(map(len, row.texts))))
-                rows.append((*row[:5], number, row.follows))
-                for part in (*row.texts, row.label or "", *(row.tags or [])):
-                    content.update(part.encode() + b"\0")
-                number, source = number + 1, source + (not continues)
-            arrow.write_batch(pa.record_batch(list(zip(*rows, strict=True)), SCHEMA))
-            index.write(np.array(described, INDEX).tobytes())
-            bar.update(job, detail=f"{source:,} rows")
-    require(number, f"{name} holds no rows. Name data that has some text in it.")
-    for role, column in layouts[0].columns.items():
+        for chunk in chunked(entries):
+            values = [_to_json(entry.row.values) for entry in chunk]
+            numbers = range(survey.pieces, survey.pieces + len(chunk))
+            follows = [entry.row.follows for entry in chunk]
+            arrow.write_batch(pa.record_batch([values, numbers, follows], SCHEMA))
+            lines, occurrences = zip(*map(survey.add, chunk), strict=True)
+            index.write(np.array(list(lines), INDEX).tobytes())
+            labels.write(np.array([n for each in occurrences for n in each], OCCURRENCES).tobytes())
+            bar.update(job, detail=f"{survey.sources:,} rows")
+    require(survey.pieces, f"{name} holds no rows. Name data that has some text in it.")
+    for key, column in survey.layouts[0].columns.items():
         require(
-            role not in blank,
-            f"{name}: the column {column} is empty in every row. Choose another with data.{role}.",
+            key not in survey.blank,
+            f"{name}: the column {column} is empty in every row. Choose another with data.{key}.",
         )
-    places = {label: where for label, (_, where) in labels.items()}
-    about = {"labels": places, "layouts": layouts, "content": content.hexdigest()}
+    about = {
+        "labels": [[*key, where] for key, (_, where) in survey.labels.items()],
+        "layouts": survey.layouts,
+        "notes": survey.notes,
+        "content": survey.content.hexdigest(),
+    }
     write_json(folder / "about.json", about)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from plait.contract.task import Batch, Task
+from plait.contract.batch import Batch
+from plait.contract.task import Task
 from plait.data.plan import Selection
 
 
@@ -30,7 +31,7 @@ class Collator:
     rank: int = 0
     world_size: int = 1
 
-    def __call__(self, selection: Selection) -> Step:
+    def __call__(self, selection: Selection, progress: float = 1.0) -> Step:
         examples = selection.examples
         order = list(range(len(examples)))
         if not selection.lanes and not self.task.couples_rows:
@@ -40,16 +41,16 @@ class Collator:
         places = own or order[-1:]
         size = self.micro_batch_size or len(places)
         groups = [places[start : start + size] for start in range(0, len(places), size)]
-        batches = [self._collate(selection, group) for group in groups]
+        batches = [self._collate(selection, group, progress) for group in groups]
         lanes = groups if selection.lanes else []
         return Step(batches, lanes, selection.fresh, not own, selection.position)
 
-    def _collate(self, selection: Selection, places: list[int]) -> Batch:
+    def _collate(self, selection: Selection, places: list[int], progress: float) -> Batch:
         examples = [selection.examples[place] for place in places]
+        seeds = [selection.seeds[place] for place in places]
         if type(self.task).draw is not Task.draw:
-            generators = [np.random.default_rng(selection.seeds[place]) for place in places]
             examples = [
-                self.task.draw(example, generator, self.training)
-                for example, generator in zip(examples, generators, strict=True)
+                self.task.draw(example, np.random.default_rng(seed), self.training, progress)
+                for example, seed in zip(examples, seeds, strict=True)
             ]
-        return self.task.collate(examples)
+        return self.task.collate(examples)._replace(progress=progress, seeds=seeds)

@@ -7,14 +7,16 @@ epoch, group, block, and examples used. Every device follows the same stream.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from plait.contract.rows import Example, Row
+from plait.contract.rows import Example, Row, labels_in
 from plait.contract.task import Task
 from plait.data.corpus import Corpus
+from plait.data.pieces import pieces, size_of
 from plait.data.plan import Selection
-from plait.data.split import pieces, text_key
+from plait.data.row_hashes import group_key
 from plait.errors import PlaitError, require
 from plait.sources.entries import Entry
 from plait.sources.shards import Shard
@@ -28,7 +30,7 @@ class Stream:
     def __init__(self, corpus: Corpus, task: Task, batch_size: int, seed: int) -> None:
         self.shards, self.reading = corpus.stream, corpus.reading
         self.task, self.batch_size, self.seed = task, batch_size, seed
-        self.labels = set(task.spec.labels)
+        self.labels = {(name, label) for name, each in corpus.labels.items() for label in each}
         self.held_out = {
             key for split in corpus.kept_from_stream() for key in split.index["key"].tolist()
         }
@@ -75,17 +77,17 @@ class Stream:
     def _blocks(self, shards: Sequence[Shard]) -> Iterator[list[Row]]:
         block: list[Row] = []
         size = 0
-        for number, (row, where, _, _) in enumerate(self._side_by_side(shards)):
-            if self.held_out and text_key(row) in self.held_out:
+        for number, entry in enumerate(self._side_by_side(shards)):
+            if self.held_out and group_key(entry.row, self.reading.group_by) in self.held_out:
                 continue
-            for label in (row.tags or [row.label or ""]) if self.labels else []:
+            for name, label in labels_in(entry.row):
                 require(
-                    label in self.labels,
-                    f"{where}: the label {label!r} is not at the start of the stream, where "
+                    (name, label) in self.labels,
+                    f"{entry.where}: the label {label!r} is not at the start of the stream, where "
                     "labels are collected. Shuffle the files, or turn data.streaming off.",
                 )
-            block.append(row._replace(number=number))
-            size += len(row.text)
+            block.append(replace(entry.row, number=number))
+            size += size_of(entry)
             if len(block) == self.reading.data.shuffle_rows or size >= BLOCK_CHARACTERS:
                 yield block
                 block, size = [], 0
@@ -93,10 +95,10 @@ class Stream:
             yield block
 
     def _side_by_side(self, shards: Sequence[Shard]) -> Iterator[Entry]:
-        readers = [pieces(self._read(shard), self.reading.target) for shard in shards]
+        readers = [pieces(self._read(shard), self.reading) for shard in shards]
         while runs := [run for each in readers if (run := list(itertools.islice(each, RUN)))]:
             for first, *rest in runs:
-                yield first._replace(row=first.row._replace(follows=False))
+                yield first._replace(row=replace(first.row, follows=False))
                 yield from rest
 
     def _read(self, shard: Shard) -> Iterator[Entry]:

@@ -26,10 +26,14 @@ def summarise(corpus: Corpus) -> Iterator[str]:
         )
         if empty := int((sizes == 0).sum()):
             yield f"  {counted(empty, 'row')} with no text"
-        if labels := list(split.about["labels"]):
-            yield f"  labels: {_label_counts(split, labels)}"
-            if name == "train":
-                yield from _lookalikes(labels)
+        yield from _label_counts(split)
+        if name == "train":
+            for labels in split.labels.values():
+                yield from _lookalikes(list(labels))
+        if split.keep is None or name == "train":
+            of = "" if split.keep is None else ", held-out ones included,"
+            for note, count in split.about["notes"].items():
+                yield f"  {counted(count, 'row')}{of} {one_line(note)}"
         if name != "train":
             yield from _overlaps(corpus, name)
 
@@ -51,18 +55,23 @@ def _overlaps(corpus: Corpus, name: str) -> Iterator[str]:
 
 def _layouts(split: Split) -> Iterator[str]:
     for columns, header in split.about["layouts"]:
-        roles = ", ".join(f"{role} = {name}" for role, name in columns.items())
+        roles = ", ".join(
+            f"{name} = [{listing(column, 40)}]"
+            if isinstance(column, list)
+            else f"{name} = {column}"
+            for name, column in columns.items()
+        )
         note = {True: "; the first row is a header", False: "; no header", None: ""}[header]
         yield f"  columns: {roles}{note}"
 
 
-def _label_counts(split: Split, labels: list[str]) -> str:
-    labels = list(map(one_line, labels))
-    numbers = split.index["label"]
-    if numbers.max() < 0:  # tags belong to words, not to rows
-        return listing(sorted(labels))
-    counts = np.bincount(numbers[numbers >= 0], minlength=len(labels))
-    return listing(f"{labels[n]} ({counts[n]:,})" for n in np.argsort(-counts, kind="stable"))
+def _label_counts(split: Split) -> Iterator[str]:
+    labels = split.about["labels"]
+    counts = np.bincount(split.occurrences["label"], minlength=len(labels))
+    for name in split.labels:
+        own = [n for n in np.argsort(-counts, kind="stable") if labels[n][0] == name]
+        title = "labels" if len(split.labels) == 1 else f"labels of {name}"
+        yield f"  {title}: {listing(f'{one_line(labels[n][1])} ({counts[n]:,})' for n in own)}"
 
 
 def _lookalikes(labels: list[str]) -> Iterator[str]:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.contract.rows import Target
+from plait.sources.reading import Reading
 
 
 def held_out_keys(
-    index: NDArray[Any], share: float, target: Target, generator: np.random.Generator
+    index: NDArray[Any], share: float, reading: Reading, generator: np.random.Generator
 ) -> NDArray[Any]:
-    if target is Target.NONE:
+    if not reading.targets:
         wanted = max(1, round(share * len(index)))
         run = min(16, max(1, wanted // 20))
         starts = generator.choice(len(index) // run, wanted // run, replace=False) * run

@@ -6,6 +6,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import WeightAveraging
 
+from plait.contract.task import is_minimised
 from plait.data.examples import Examples
 from plait.engine.module import Module
 from plait.engine.scoring import score
@@ -20,8 +21,8 @@ class BestModel(pl.Callback):
 
     def __init__(self, module: Module, examples: Examples) -> None:
         self.module, self.examples, self.path = module, examples, module.folder.model
-        self.monitor = module.config.monitor or "loss"
-        self.minimise = self.monitor.endswith(module.model.task.minimised)
+        self.monitor = module.monitor
+        self.minimise = is_minimised(module.model.task, self.monitor)
         self.to_beat: list[float] | None = None  # the standing of what is in model/
         # A model that was chosen on other rows is not given up for one that is lucky on a few.
         self.to_beat_on_all: list[float] | None = None

@@ -16,7 +16,7 @@ from plait.data.corpus import Corpus
 from plait.engine.module import Module
 from plait.errors import PlaitError
 from plait.files import replacing
-from plait.model.model import require_readable
+from plait.model.blueprint import require_readable
 from plait.model.weights import read_pickle
 
 CHECKPOINT_VERSION = 2

@@ -1,14 +1,13 @@
 """Which runs have scores that can be compared."""
 
-import dataclasses
 import re
 
-from plait.config.schema import Config
+from plait.config.schema import Config, as_dict
 from plait.contract.registry import tasks
 from plait.contract.structure import flatten
 from plait.data.cache import digest
 
-YARDSTICK_VERSION = 2  # a study works out its older trials' anew
+COMPARISON_VERSION = 2  # a study works out its older trials' anew
 _SHAPES_TOKENS = re.compile(r"tokenizer(\..*)?|encoder\.(path|revision)|data\.train")
 
 
@@ -19,7 +18,9 @@ def _scoring_keys(config: Config) -> list[str]:
     keys += ["data.hub", "data.subset", "data.sheet", "data.validation", "data.streaming"]
     if config.data.validation is None:
         keys += ["data.train", "data.holdout"]
-    keys += ["data.text", "data.text_pair"] if task.scores_tokens else ["data.label"]
+    keys += [
+        f"data.{name}" for name, each in task.fields.items() if each.is_target != task.scores_tokens
+    ]
     if task.couples_rows:  # these decide which rows each is scored against
         keys += ["batch_size", "micro_batch_size", "trainer.devices"]
     return keys + [key if "." in key else f"task.{key}" for key in task.scoring_options]
@@ -31,10 +32,10 @@ def changes_scale(key: str, config: Config) -> bool:
     return key == "task" or key in _scoring_keys(config) or bool(changes_tokens)
 
 
-def yardstick(config: Config, tokenizer_fingerprint: str) -> str:
+def comparison_key(config: Config, tokenizer_fingerprint: str) -> str:
     """Equal for runs whose monitored scores can be compared."""
     task = tasks[config.task["name"]]
-    settings = flatten(dataclasses.asdict(config))
+    settings = flatten(as_dict(config))
     settings |= {f"task.{key}": value for key, value in config.task.items()}  # dicts stay whole
     chosen = [settings[key] for key in _scoring_keys(config)]
     return digest(task.name, chosen, task.scores_tokens and tokenizer_fingerprint)

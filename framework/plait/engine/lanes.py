@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from plait.contract.task import Batch, TaskOutput
+from plait.contract.batch import Batch, TaskOutput
 from plait.data.steps import Step
 from plait.model.model import Model
 

@@ -7,8 +7,6 @@ import torch
 from plait.engine.divergence import require_finite
 from plait.engine.module import Module
 
-TRAINING_METRICS = ("train/loss", "train/lr", "train/tokens_per_second")
-
 
 class Logs:
     def __init__(self, module: Module) -> None:
@@ -24,13 +22,15 @@ class Logs:
         module, state = self.module, self.state
         if not module.pending:
             return
-        loss = module.take_loss()
+        losses = module.take_losses()
+        loss = losses["loss"]
         require_finite(module, loss, "loss")
         state.seconds += time.monotonic() - self.started_at
         self.restart_clock()
         state.losses.append([state.step, loss])
         rate = max(group["lr"] for group in module.trainer.optimizers[0].param_groups)
-        self.log(dict(zip(TRAINING_METRICS, (loss, rate, state.tokens_per_second), strict=True)))
+        values = losses | {"lr": rate, "tokens_per_second": state.tokens_per_second}
+        self.log({f"train/{name}": value for name, value in values.items()})
 
     def log(self, values: dict[str, float]) -> None:
         trainer = self.module.trainer

@@ -1,6 +1,7 @@
 """The optimiser step. Its result does not depend on how its rows are divided."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,38 +9,50 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from plait.config.schema import Config
 from plait.data.steps import Step
 from plait.engine.folder import RunFolder
 from plait.engine.lanes import Lanes
 from plait.engine.optim import build_optimizer
+from plait.engine.plan import Plan
 from plait.engine.processes.world import World
-from plait.engine.scoring import Scorer
+from plait.engine.scoring import Scorer, named_parts
 from plait.engine.state import RunState
-from plait.model.model import Model
+from plait.errors import require
+
+
+def _refuse_gradient(task: str, parameter: str, gradient: Tensor | None) -> None:
+    require(
+        gradient is None,
+        f"A loss has reached {parameter}, which is not being trained, since the trial batches did "
+        f"not use it. Set trains_whole_encoder = True on the task {task}, and start a new run.",
+    )
 
 
 class Module(pl.LightningModule):
-    def __init__(
-        self,
-        config: Config,
-        model: Model,
-        world: World,
-        folder: RunFolder,
-        state: RunState,
-        steps: int,
-        rows: int,
-    ) -> None:
+    def __init__(self, plan: Plan, world: World, folder: RunFolder, state: RunState) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.config, self.model, self.world, self.state = config, model, world, state
-        self.folder, self.steps, self.validation_rows = folder, steps, rows
+        self.config, self.model, self.steps = plan.config, plan.model, plan.steps
+        self.monitor, self.encoder_layers, self.unreached = (
+            plan.monitor,
+            plan.layers,
+            plan.unreached,
+        )
+        self.validation_split = plan.examples["validation"].split
+        self.world, self.folder, self.state = world, folder, state
         self.lanes = Lanes()
-        self.pending: list[Tensor] = []  # this device's part of each step's loss, not yet read
+        # This device's part of each step's losses, by the name that they are logged under.
+        self.pending: list[dict[str, Tensor]] = []
         self.validation: dict[str, Any] = {}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return build_optimizer(self.config.optim, self.model)
+        return build_optimizer(self.config.optim, self.model, self.encoder_layers)
+
+    def on_train_start(self) -> None:
+        """The optimiser and DDP have left these out by now. No later loss may rely on them."""
+        for name in self.unreached:
+            parameter = self.model.get_parameter(name).requires_grad_()
+            parameter.register_hook(partial(_refuse_gradient, self.model.task.name, name))
 
     def training_step(self, step: Step) -> Tensor:
         config, state, world = self.config, self.state, self.world
@@ -53,29 +66,32 @@ class Module(pl.LightningModule):
         own = [] if step.idle else step.batches
         counts = [sum(batch.counts[name] for batch in own) for name in names]
         *counts, tokens = world.add_up([*counts, sum(len(batch.tokens.real) for batch in own)])
-        weights = [0.0 if step.idle or not count else 1 / count for count in counts]
+        shares = {
+            name: 0.0 if step.idle or not count else 1 / count
+            for name, count in zip(names, counts, strict=True)
+        }
+        weights = self.model.task.loss_weights(step.batches[0].progress)
 
-        parts = []
+        logged = []
         outputs = self.lanes.run(self.model, step)
         for remaining in reversed(range(len(step.batches))):
             block = remaining and world.size > 1  # gradients cross devices once, at the end
             with self.trainer.strategy.block_backward_sync() if block else nullcontext():  # type: ignore[attr-defined]
-                losses = next(outputs)[1].losses
-                loss = torch.stack(
-                    [losses[name] * weight for name, weight in zip(names, weights, strict=True)]
-                ).sum()
+                sums = next(outputs)[1].losses
+                means = {name: sums[name] * shares[name] for name in names}
+                loss = torch.stack([means[name] * weights.get(name, 1) for name in names]).sum()
                 self.manual_backward(loss * world.size)  # DDP averages, and we want the sum
-            parts.append(loss.detach())
+            logged.append({"loss": loss, **named_parts(means)})
 
         optimizer: Any = self.optimizers()
         optimizer.step()
         optimizer.zero_grad()
         state.step, state.position = state.step + 1, list(step.position)
         state.tokens += int(tokens)
-        self.pending.append(torch.stack(parts).sum())
+        self.pending.append({name: each.sum() for name, each in _stacked(logged).items()})
         if state.step == 1:
-            (state.first_loss,) = world.add_up([self.pending[-1].item()])
-        return self.pending[-1]
+            (state.first_loss,) = world.add_up([self.pending[-1]["loss"].item()])
+        return self.pending[-1]["loss"]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if not self.config.optim.clip:
@@ -88,10 +104,11 @@ class Module(pl.LightningModule):
             parameters, self.config.optim.clip, foreach=self.device.type != "mps"
         )
 
-    def take_loss(self) -> float:
-        """The mean loss of the steps since the last call. This waits for the device."""
-        losses, self.pending = self.pending, []
-        return self.world.add_up([torch.stack(losses).mean().item()])[0]
+    def take_losses(self) -> dict[str, float]:
+        """The mean losses of the steps since the last call. This waits for the device."""
+        losses, self.pending = _stacked(self.pending), []
+        means = self.world.add_up([each.mean().item() for each in losses.values()])
+        return dict(zip(losses, means, strict=True))
 
     def on_validation_epoch_start(self) -> None:
         self.scorer = Scorer(self.model, self.world)
@@ -100,8 +117,18 @@ class Module(pl.LightningModule):
         self.scorer.update(step)
 
     def finish_validation(self) -> dict[str, Any]:
-        self.validation = self.scorer.metrics(self.validation_rows)
+        self.validation = self.scorer.metrics(self.validation_split, tune=True)
+        require(
+            self.monitor in self.validation,
+            f"The task {self.model.task.name} declares the metric {self.monitor}, and its score "
+            "does not return it.",
+        )
         for name, value in self.validation.items():
             if isinstance(value, float):  # for callbacks that monitor a metric
                 self.log(f"validation/{name}", value, logger=False)
         return self.validation
+
+
+def _stacked(losses: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    names = dict.fromkeys(name for each in losses for name in each)
+    return {n: torch.stack([each[n].detach() for each in losses if n in each]) for n in names}

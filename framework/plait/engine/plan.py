@@ -1,14 +1,25 @@
-"""What a run will do."""
+"""What a run will do. It is settled before the first step, and nothing changes it afterwards."""
 
-import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+from plait.config.schema import Config
 from plait.data.corpus import Corpus
 from plait.data.examples import Examples
+from plait.data.plan import BatchPlan
+from plait.engine.optim import Layers
 from plait.model.model import Model
 
 
-@dataclasses.dataclass
-class Prepared:
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # a copy of the user's, with each value that was left to Plait filled in
     model: Model
     corpus: Corpus
-    examples: dict[str, Examples]
+    examples: Mapping[str, Examples]  # by split
+    batches: BatchPlan  # of training, unless that is a stream
+    steps: int
+    validation_interval: int  # in steps
+    monitor: str
+    layers: Layers  # of the encoder, for the optimiser
+    unreached: tuple[str, ...]  # parameters that are left out, since the task's losses ignore them

@@ -4,7 +4,8 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from plait.engine.optim import schedule
+from plait.config.plugin_keys import optim_plugins
+from plait.engine.optim import rate_share
 from plait.errors import require
 
 
@@ -13,6 +14,7 @@ class RateSchedule(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self.groups = trainer.optimizers[0].param_groups
+        _, self.schedule = optim_plugins(module.config.optim)
         resumed = module.state.step > 0
         self.expected = self._rates() if resumed else [module.config.optim.lr] * len(self.groups)
         self.on_train_batch_start(trainer, module)
@@ -20,7 +22,9 @@ class RateSchedule(pl.Callback):
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         self._require_unchanged()
         options = module.config.optim
-        rate = options.lr * schedule(options, module.state.step, module.steps)
+        rate = options.lr * rate_share(
+            self.schedule, options.warmup, module.state.step, module.steps
+        )
         for group in self.groups:
             group["lr"] = rate * group["scale"]
         self.expected = self._rates()

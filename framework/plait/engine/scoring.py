@@ -2,19 +2,28 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from plait.config.schema import Config
 from plait.console import progress_bar
+from plait.contract.batch import Records
 from plait.data.examples import Examples
 from plait.data.plan import BatchPlan
+from plait.data.split import Split
 from plait.data.steps import Collator, Step
 from plait.engine.lanes import Lanes
 from plait.engine.processes.world import World
 from plait.model.model import Model
+
+Loss = TypeVar("Loss", float, Tensor)
+
+
+def named_parts(losses: dict[str, Loss]) -> dict[str, Loss]:
+    """Each of several losses under the name that it is logged by. A lone one is just `loss`."""
+    return {f"{name}_loss": each for name, each in losses.items()} if len(losses) > 1 else {}
 
 
 class Scorer:
@@ -33,7 +42,7 @@ class Scorer:
             for name, record in output.records.items():
                 self.records[name].append(record.cpu())
 
-    def metrics(self, rows: int) -> dict[str, Any]:
+    def metrics(self, split: Split, tune: bool = False) -> dict[str, Any]:
         """The same on every process. A score that is undefined or not finite is None."""
         own = {name: torch.cat(parts) for name, parts in self.records.items()}
         totals, records = zip(*self.world.gather((self.totals, own)), strict=True)
@@ -41,10 +50,14 @@ class Scorer:
         for name in totals[0]:
             total, count = map(sum, zip(*(each[name] for each in totals if each), strict=True))
             losses[name] = total / count if count else 0.0
-        joined = {name: torch.cat([each[name] for each in records if each]) for name in records[0]}
-        parts = {f"{name}_loss": loss for name, loss in losses.items()} if len(losses) > 1 else {}
-        metrics = {"rows": rows, "loss": sum(losses.values()), **parts}
-        metrics |= self.model.task.score(self.model.head, joined, losses)
+        tensors = {name: torch.cat([each[name] for each in records if each]) for name in records[0]}
+        task, head, joined = self.model.task, self.model.head, Records(tensors, split)
+        weights = task.loss_weights(1.0)
+        loss = sum(each * weights.get(name, 1) for name, each in losses.items())
+        if tune and math.isfinite(loss):
+            task.tune(head, joined)
+        metrics = {"rows": split.rows, "loss": loss, **named_parts(losses)}
+        metrics |= task.score(head, joined, losses)
         return {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
             for name, value in metrics.items()
@@ -76,4 +89,4 @@ def score(
         for step in range(steps):
             scorer.update(collate(plan[step]).to(world.device))
             bar.advance(job)
-    return scorer.metrics(examples.rows)
+    return scorer.metrics(examples.split)

@@ -16,8 +16,8 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
-from plait.config.schema import Config
 from plait.engine.folder import RunFolder
+from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.errors import PlaitError, RunFailed
 from plait.model.precision import choose_precision
@@ -30,19 +30,21 @@ PASSED_ON = (
 
 
 def build_trainer(
-    config: Config,
+    plan: Plan,
     world: World,
     folder: RunFolder,
     loggers: list[Logger],
     callbacks: list[pl.Callback],
 ) -> pl.Trainer:
+    config = plan.config
     options: dict[str, Any] = {key: getattr(config.trainer, key) for key in PASSED_ON}
     if torch.distributed.is_initialized():
+        some_sit_out = "unused" in config.trainer.strategy or plan.model.task.trains_whole_encoder
         options["strategy"] = DDPStrategy(
             # Lightning looks up only this process's own entry.
             parallel_devices=[world.device] * world.local_size,
             cluster_environment=TorchElasticEnvironment(),
-            find_unused_parameters="unused" in config.trainer.strategy,
+            find_unused_parameters=some_sit_out,
             gradient_as_bucket_view=True,
         )
         options |= {"devices": world.local_size, "num_nodes": world.size // world.local_size}

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 from plait.console import say
 from plait.engine.best_model import BestModel
 from plait.engine.checkpointer import Checkpointer
-from plait.engine.comparison import YARDSTICK_VERSION, yardstick
+from plait.engine.comparison import COMPARISON_VERSION, comparison_key
 from plait.engine.divergence import require_finite
 from plait.engine.logs import Logs
 from plait.engine.module import Module
@@ -93,8 +93,8 @@ class Validator(pl.Callback):
             "monitor": self.best.monitor,
             "minimise": self.best.minimise,
             "steps": self.module.steps,
-            "yardstick": yardstick(self.config, task.tokenizer.fingerprint),
-            "yardstick_version": YARDSTICK_VERSION,
+            "yardstick": comparison_key(self.config, task.tokenizer.fingerprint),
+            "yardstick_version": COMPARISON_VERSION,
             "validations": self.state.validations,
         }
         write_json(self.module.folder.history, history)

@@ -1,6 +1,5 @@
 """Finding and opening a model, Plait's own or a published one, by path or by name."""
 
-import dataclasses
 import re
 from pathlib import Path
 
@@ -8,11 +7,12 @@ import torch
 
 from plait.console import command
 from plait.errors import PlaitError, require
-from plait.interop.huggingface import download, import_model
+from plait.interop.download import download
+from plait.interop.huggingface import import_model
 from plait.model.folder import read_model
 from plait.model.model import Model
 from plait.model.predictor import Predictor
-from plait.model.transfer import overridden
+from plait.model.transfer import with_length, with_pooler
 
 
 def find_model(name: str | Path, revision: str | None = None, weights: bool = True) -> Path:
@@ -68,21 +68,11 @@ def load(
     require(batch_size > 0, f"A batch size of {batch_size} is too small. Use 1 or more.")
     opened = open_model(model, revision)
     if pooler is not None:
-        opened = _repooled(opened, pooler)
+        opened = with_pooler(opened, pooler)
     if max_length is not None:
-        opened.set_max_length(max_length)
+        opened = with_length(opened, max_length)
     if pairs is not None:
         opened.takes_pairs = pairs
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     named = None if precision is None else str(precision)
     return Predictor(opened.to(device), str(model), batch_size, named)
-
-
-def _repooled(source: Model, pooler: str) -> Model:
-    options = overridden(source, {"pooler": pooler})
-    model = Model(dataclasses.replace(source.blueprint, encoder=options, task=None))
-    own, saved = model.state_dict(), source.state_dict()
-    model.load_state_dict({key: saved.get(key, each) for key, each in own.items()})
-    model.absent = tuple(key for key in own if key not in saved or key in source.absent)
-    model.blueprint.untrained = tuple(set(own) & set(source.blueprint.untrained))
-    return model

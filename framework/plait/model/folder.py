@@ -6,8 +6,9 @@ import safetensors.torch
 
 from plait.errors import require
 from plait.files import new_folder, read_json, replacing, write_json, write_text
-from plait.model.model import Blueprint, Model
-from plait.model.weights import load_strictly, portable, read_tensors
+from plait.model.blueprint import Blueprint
+from plait.model.model import Model
+from plait.model.weights import portable, read_tensors
 from plait.tokenization.loading import read_backend
 
 WEIGHTS = "model.safetensors"
@@ -23,7 +24,7 @@ def save_model(model: Model, folder: Path, step: int) -> None:
         return
     about = {"origin": f"{model.blueprint.tokenizer.fingerprint} {step}"}  # one key: a fixed order
     with replacing(folder / WEIGHTS) as file:
-        file.write(safetensors.torch.save(portable(model.state_dict()), about))
+        file.write(safetensors.torch.save(portable(model.weights()), about))
 
 
 def load_weights(model: Model, folder: Path) -> int:
@@ -35,7 +36,7 @@ def load_weights(model: Model, folder: Path) -> int:
         f"{folder / 'tokenizer.json'} is not the tokenizer that these weights were trained with. "
         "Restore the one that was saved with them.",
     )
-    load_strictly(model, tensors, folder)
+    model.load_weights(tensors, folder)
     return int(step or 0)
 
 

@@ -1,81 +1,32 @@
-"""An encoder, a task's head, and the blueprint from which both can be built again."""
+"""An encoder with its task's head: the `nn.Module` that is trained, saved and loaded."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
-from torch import nn
+from torch import Tensor, nn
 
-from plait.contract.encoder import Encoder
-from plait.contract.encoder_spec import Direction, EncoderSpec
-from plait.contract.registry import encoders, tasks
-from plait.contract.rows import Target
-from plait.contract.task import Task, TaskSpec
-from plait.contract.tokenizer import SpecialTokens, Tokenizer
-from plait.errors import PlaitError, require
+from plait.contract.conversion import HeadKind
+from plait.contract.encoder import Encoder, EncoderOutput
+from plait.contract.field import Fields
+from plait.contract.registry import encoders
+from plait.contract.rows import Row
+from plait.contract.texts import TEXTS
+from plait.contract.tokenizer import Tokenizer
+from plait.contract.tokens import Tokens
+from plait.errors import require
+from plait.model.blueprint import Blueprint
 from plait.model.sentence_recipe import SentenceRecipe
+from plait.model.weights import load_strictly
 
-FORMAT_VERSION = 1
-
-
-@dataclass
-class Blueprint:
-    encoder: dict[str, Any]  # a plugin's name and all its options
-    task: dict[str, Any] | None  # None for a published encoder that came without a head
-    direction: Direction
-    tokenizer: Tokenizer
-    vocab_size: int
-    max_length: int
-    labels: tuple[str, ...] = ()
-    columns: dict[str, str] = field(default_factory=dict)  # where training found its inputs
-    untrained: tuple[str, ...] = ()  # parameters that no loss has ever reached
-
-    @property
-    def encoder_spec(self) -> EncoderSpec:
-        return EncoderSpec(self.vocab_size, self.max_length, self.direction, self.tokenizer.pad_id)
-
-    def build_task(self) -> Task:
-        assert self.task is not None
-        plugin, config = tasks.configure(self.task)
-        return plugin(
-            config, TaskSpec(self.tokenizer, self.vocab_size, self.max_length, self.labels)
-        )
-
-    def describe(self) -> dict[str, Any]:
-        """The content of model.json."""
-        plain = {key: value for key, value in vars(self).items() if key != "tokenizer"}
-        return {
-            "format_version": FORMAT_VERSION,
-            **plain,
-            "direction": str(self.direction),
-            "special_tokens": asdict(self.tokenizer.special),
-        }
-
-    @classmethod
-    def restore(cls, described: dict[str, Any], tokenizer: str, source: object) -> "Blueprint":
-        require_readable(described, source)
-        try:
-            return cls(
-                described["encoder"],
-                described["task"],
-                Direction(described["direction"]),
-                Tokenizer(tokenizer, SpecialTokens(**described["special_tokens"])),
-                described["vocab_size"],
-                described["max_length"],
-                tuple(described["labels"]),
-                described["columns"],
-                tuple(described["untrained"]),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None
+PARTS = "parts."
 
 
-def require_readable(saved: dict[str, Any], source: object, newest: int = FORMAT_VERSION) -> None:
-    version = saved.get("format_version")
-    require(
-        version in range(1, newest + 1),
-        f"{source} has format version {version}, and this Plait reads up to version {newest}. "
-        "Upgrade Plait.",
-    )
+class ModelOutput(NamedTuple):
+    sequence_output: Tensor  # (batch, time, hidden)
+    pooled_output: Tensor  # (batch, hidden)
+    logits: Tensor | None  # None unless there is a head whose task declares its kind
+    hidden_states: tuple[Tensor, ...] | None  # what enters each layer, then `sequence_output`
 
 
 class Model(nn.Module):
@@ -85,6 +36,7 @@ class Model(nn.Module):
         self.absent: tuple[str, ...] = ()  # parameters that the loaded checkpoint did not hold
         self.recipe: SentenceRecipe | None = None  # of a published embedding model
         self.takes_pairs: bool | None = False  # None if a published model does not say
+        self.frozen_parts: list[nn.Module] = []
         plugin, config = encoders.configure(blueprint.encoder)
         plugin.validate(config, blueprint.encoder_spec)
         self.encoder: Encoder = plugin(config, blueprint.encoder_spec)  # type: ignore[call-arg,unused-ignore]
@@ -95,28 +47,110 @@ class Model(nn.Module):
         if blueprint.task is not None:
             self.task = blueprint.build_task()
             self.head = self.task.build_head(self.encoder)
-            labelled = self.task.target is not Target.NONE
-            self.takes_pairs = labelled and "text_pair" in blueprint.columns
+            self.parts = self.task.parts
+            texts = [
+                name
+                for name, each in self.fields.items()
+                if each.holds_text and not each.is_target
+                if name in blueprint.columns or not each.optional
+            ]
+            has_targets = any(each.is_target for each in self.fields.values())
+            self.takes_pairs = has_targets and len(texts) > 1
 
-    def set_max_length(self, length: int) -> None:
+    @property
+    def fields(self) -> Fields:
+        return self.task.fields if self.blueprint.task else TEXTS
+
+    @property
+    def head_kind(self) -> HeadKind | None:
+        return self.task.head_kind if self.blueprint.task else None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.blueprint.labels
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.blueprint.tokenizer
+
+    def tokenize(self, texts: Iterable[str | Sequence[str]]) -> Tokens:
+        """Texts, or pairs of them, as one batch on the model's device."""
+        require(not isinstance(texts, str), "Give tokenize a list of texts.")
+        inputs = [name for name, each in self.fields.items() if not each.is_target]
+        parts = [[each] if isinstance(each, str) else each for each in texts]
+        require(all(len(each) <= len(inputs) for each in parts), "It takes one text, not a pair.")
+        return self.tokens_of([Row(self.fields, dict(zip(inputs, n, strict=False))) for n in parts])
+
+    def tokens_of(self, rows: Sequence[Row]) -> Tokens:
+        blueprint = self.blueprint
+        if blueprint.task and not self.recipe:
+            return self.task.pad(self.task.inputs(rows), self.encoder)
+        rows = list(map(self.recipe.prepare, rows)) if self.recipe else rows
+        examples = blueprint.tokenizer.encode_rows(rows, blueprint.max_length)
+        ids, segments = ([each[key] for each in examples] for key in ("ids", "segments"))
+        tokens = Tokens.pad(ids, blueprint.tokenizer.pad_id, segments)
+        return tokens.to(next(self.parameters()).device)
+
+    def forward(self, tokens: Tokens, hidden_states: bool = False) -> ModelOutput:
+        output, states = self._traced(tokens) if hidden_states else (self.encoder(tokens), None)
+        logits = None
+        if self.head_kind is HeadKind.SEQUENCE:
+            logits = self.head(output.pooled_output)
+        elif self.head_kind is HeadKind.VOCABULARY:
+            logits = self.head(self.encoder, output.sequence_output)
+        elif self.head_kind is not None:
+            logits = self.head(output.sequence_output)
+        return ModelOutput(output.sequence_output, output.pooled_output, logits, states)
+
+    def _traced(self, tokens: Tokens) -> tuple[EncoderOutput, tuple[Tensor, ...]]:
+        blocks = dict.fromkeys(self.encoder.blocks())  # layers may share one module
+        seen: list[Any] = []
+        hooks = [
+            block.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))
+            for block in blocks
+        ]
+        try:
+            output = self.encoder(tokens)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        shapes = [tuple(getattr(each, "shape", ())[:-1]) for each in seen]
         require(
-            length >= 5, f"A maximum length of {length} leaves no room for text. Use 5 or more."
+            len(seen) >= max(1, len(blocks))
+            and set(shapes) <= {tokens.ids.shape, tokens.real.shape},
+            f"The states of the encoder {self.encoder.name} cannot be read. Its blocks() must be "
+            "modules that it calls on (batch, time, hidden) or on (real tokens, hidden).",
         )
-        self.blueprint.max_length = length
-        plugin, config = encoders.configure(self.blueprint.encoder)
-        plugin.validate(config, self.blueprint.encoder_spec)
-        if self.blueprint.task is not None:
-            self.task = self.blueprint.build_task()
+        states = [tokens.unpack(each) if each.ndim == 2 else each for each in seen]
+        return output, (*states, output.sequence_output)
 
+    def add_parts(self) -> None:
+        """Build what the task needs for a run alone."""
+        self.parts.update(self.task.build_parts(self.encoder))
+        for part in self.parts.values():
+            if not any(each.requires_grad for each in part.parameters()):
+                self.frozen_parts.append(part.eval())
 
-def choose_direction(encoder: type[Encoder], task: type[Task]) -> Direction:
-    for direction in task.directions:
-        if direction in encoder.directions:
-            return direction
-    fitting = [
-        each.name for each in encoders.usable() if set(each.directions) & set(task.directions)
-    ]
-    raise PlaitError(
-        f"task={task.name} needs a {' or '.join(task.directions)} encoder, and {encoder.name} is "
-        f"{' or '.join(encoder.directions)} only. These fit: {', '.join(fitting)}."
-    )
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.frozen_parts:
+            part.eval()
+        return self
+
+    def weights(self) -> dict[str, Tensor]:
+        """What a model folder holds: all but the task's parts."""
+        return {key: each for key, each in self.state_dict().items() if not key.startswith(PARTS)}
+
+    def load_weights(self, tensors: dict[str, Tensor], source: object, parts: bool = False) -> None:
+        if self.blueprint.task:
+            head = {
+                key.removeprefix("head."): each
+                for key, each in tensors.items()
+                if key.startswith("head.")
+            }
+            tensors = {key: each for key, each in tensors.items() if not key.startswith("head.")}
+            tensors |= {f"head.{key}": each for key, each in self.task.migrate(head).items()}
+        load_strictly(self, tensors, source, may_lack=() if parts else (PARTS,))
+
+    def mark_untrained(self, names: Iterable[str]) -> None:
+        self.blueprint = replace(self.blueprint, untrained=tuple(names))

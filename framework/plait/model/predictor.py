@@ -1,8 +1,9 @@
 """Using a saved model. Nothing here imports Lightning."""
 
+import dataclasses
 import itertools
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,14 +11,14 @@ import torch
 from torch import Tensor
 
 from plait.console import say
-from plait.contract.rows import Row, Target
-from plait.contract.task import Decoding
-from plait.contract.tokens import Tokens
+from plait.contract.conversion import HeadKind
+from plait.contract.rows import Row
+from plait.contract.structure import names_of, structure
 from plait.errors import PlaitError, listing, require
+from plait.model.inputs import Inputs, input_names, is_pair, rows_of
 from plait.model.model import Model
 from plait.model.precision import choose_precision, inference
 
-Texts = str | Iterable[str | Sequence[str]]
 Answer = TypeVar("Answer")
 SORTED_BATCHES = 16  # batches read ahead, so that rows of like length can share one
 SAY_WHICH = (
@@ -37,7 +38,6 @@ class Predictor:
     ) -> None:
         self.model, self.name, self.batch_size = model.eval(), name, batch_size
         self.read_ahead = batch_size * SORTED_BATCHES
-        self.target = model.task.target if model.blueprint.task else Target.NONE
         self.pairs = model.takes_pairs
         self.precision = choose_precision(precision, self.device, training=False)
 
@@ -45,20 +45,20 @@ class Predictor:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
-    def predict(self, texts: Texts, **decoding: Any) -> list[dict[str, Any]]:
-        """One prediction for each text, or each (text, text_pair), in order.
+    def predict(self, texts: Inputs, **options: Any) -> list[dict[str, Any]]:
+        """One prediction for each text, pair of texts, or dict of the task's fields, in order.
 
-        An LM takes `max_new_tokens`, `temperature`, `top_k` and `seed`; an MLM takes `top_k`.
+        `options` are those that the task declares, as `plait plugins` lists them.
         """
-        if self.pairs is not False and isinstance(texts, tuple) and _is_pair(texts):
+        if self.pairs is not False and isinstance(texts, tuple) and is_pair(texts):
             raise PlaitError(
                 f"{texts!r} could be one pair or two texts. Write [(a, b)] for a pair, or [a, b]."
             )
-        return list(self.predict_rows(_rows(texts), self.decoding(decoding)))
+        return list(self.predict_rows(rows_of(texts, self.model.fields), self.options(options)))
 
-    def encode(self, texts: Texts) -> Encoding:
+    def encode(self, texts: Inputs) -> Encoding:
         """The encoder's outputs for each text, special tokens included."""
-        encoded = list(self.encode_rows(_rows(texts), sequences=True))
+        encoded = list(self.encode_rows(rows_of(texts, self.model.fields), sequences=True))
         if not encoded:
             width, recipe = self.model.encoder.hidden_size, self.model.recipe
             pooled_width = len(recipe.pool(torch.zeros(1, width))) if recipe else width
@@ -68,17 +68,19 @@ class Predictor:
             torch.nn.utils.rnn.pad_sequence(list(sequences), True), torch.stack(vectors)
         )
 
-    def decoding(self, options: dict[str, Any]) -> Decoding:
-        """These options, if the task reads them all."""
+    def options(self, values: dict[str, Any]) -> Any:
+        """The task's `Options`, if it has all of these."""
         self.require_head()
         task = self.model.task
-        for name in options:
+        known = names_of(task.Options)
+        for name in values:
             require(
-                name in task.decoding_options,
+                name in known,
                 f"{self.name} is a {task.name} model, to which {name} means nothing. It takes "
-                f"{listing(task.decoding_options) or 'no such options'}.",
+                f"{listing(known) or 'no such options'}.",
             )
-        return Decoding(**options)
+        plain = {key: n.item() if isinstance(n, np.generic) else n for key, n in values.items()}
+        return structure(task.Options, plain)
 
     def require_head(self) -> None:
         require(
@@ -88,16 +90,21 @@ class Predictor:
             "or use plait encode.",
         )
         require(
-            self.target in (Target.NONE, Target.TAGS) or not self.model.absent,
+            self.model.head_kind is not HeadKind.SEQUENCE or not self.model.absent,
             f"{self.name} lacks {', '.join(self.model.absent)}, which its head reads.",
         )
 
-    def predict_rows(self, rows: Iterable[Row], decoding: Decoding) -> Iterator[dict[str, Any]]:
+    def predict_rows(self, rows: Iterable[Row], options: Any) -> Iterator[dict[str, Any]]:
         self.require_head()
         model = self.model
+        needed = input_names(model.fields, required=True)
 
         def predict(batch: list[Row]) -> list[dict[str, Any]]:
-            singles = [row.text for row in batch if row.text_pair is None]
+            require(
+                all(row.values.get(name) is not None for row in batch for name in needed),
+                f"{self.name} takes a {' and a '.join(needed)}. Give them for each input.",
+            )
+            singles = [row.texts[0] for row in batch if len(row.texts) == 1]
             require(
                 not (self.pairs and singles),
                 f"{self.name} takes pairs of texts. Give two for each input.",
@@ -106,24 +113,17 @@ class Predictor:
                 self.pairs is not None or not any("\t" in text.strip() for text in singles),
                 f"A text with a tab in it could be a pair, and {self.name} {SAY_WHICH}",
             )
-            return model.task.predict(model.encoder, model.head, batch, decoding)
+            return model.task.predict(model.encoder, model.head, batch, options)
 
         return self._in_batches(rows, predict)
 
     def encode_rows(self, rows: Iterable[Row], sequences: bool = False) -> Iterator[Encoding]:
         self._require_pooling()
-        model, blueprint, recipe = self.model, self.model.blueprint, self.model.recipe
+        model, recipe = self.model, self.model.recipe
         dtype = next(model.parameters()).dtype  # whatever precision the work was done in
 
         def encode(batch: list[Row]) -> list[Encoding]:
-            if recipe:
-                batch = list(map(recipe.prepare, batch))
-            if blueprint.task and not recipe:
-                examples = model.task.inputs(batch)
-            else:
-                examples = blueprint.tokenizer.encode_rows(batch, blueprint.max_length)
-            ids, segments = ([each[key] for each in examples] for key in ("ids", "segments"))
-            tokens = Tokens.pad(ids, blueprint.tokenizer.pad_id, segments).to(self.device)
+            tokens = model.tokens_of(batch)
             every = bool(sequences or recipe)
             output = model.encoder.select(tokens, tokens.real if every else tokens.real[:0])
             hidden, pooled = (each.to("cpu", dtype) for each in output[:2])
@@ -149,13 +149,13 @@ class Predictor:
             not any(key.startswith("encoder.") for key in model.absent),
             f"{self.name} has no weights for its pooler. {advice}",
         )
-        if any(key.startswith("encoder.") for key in model.blueprint.untrained):
+        if set(model.blueprint.untrained) & set(dict(model.encoder.named_parameters("encoder"))):
             say(f"No task has trained this model's pooler. {advice}")
 
     def _in_batches(
         self, rows: Iterable[Row], answer: Callable[[list[Row]], list[Answer]]
     ) -> Iterator[Answer]:
-        numbered = (row._replace(number=number) for number, row in enumerate(rows))
+        numbered = (dataclasses.replace(row, number=number) for number, row in enumerate(rows))
         while window := list(itertools.islice(numbered, self.read_ahead)):
             if window[0].number == 0:
                 self._mention_unknown(window[: self.batch_size])
@@ -169,32 +169,6 @@ class Predictor:
 
     def _mention_unknown(self, rows: list[Row]) -> None:
         tokenizer = self.model.blueprint.tokenizer
-        ids = [each for row in rows for each in tokenizer.encode_prompt(row.text[:1000])]
+        ids = [each for row in rows for each in tokenizer.encode_prompt(row.texts[0][:1000])]
         if ids.count(tokenizer.unknown_id) > len(ids) / 2:
             say(f"Most of this text is [UNK] to {self.name}, so its answers mean little.")
-
-
-def _is_pair(value: Any) -> bool:
-    parts = value if isinstance(value, list | tuple | np.ndarray) else ()
-    return len(parts) == 2 and all(isinstance(part, str) for part in parts)
-
-
-def _rows(texts: Texts) -> Iterator[Row]:
-    kind = type(texts).__name__
-    # Iterating over most tables gives the names of their columns.
-    require(
-        not (isinstance(texts, Mapping) or hasattr(texts, "columns")),
-        f'Give texts, not a whole {kind}: one column, as in table["text"], or pairs, as in '
-        'zip(table["a"], table["b"]).',
-    )
-    require(
-        not isinstance(texts, set | frozenset),
-        f"A {kind} has no order by which to match the answers to the texts. Give a list.",
-    )
-    require(isinstance(texts, Iterable), f"Give a text or a list of them, not a {kind}.")
-    for text in [texts] if isinstance(texts, str) else texts:
-        if isinstance(text, str):
-            yield Row(text)
-        else:
-            require(_is_pair(text), f"{text!r} is neither a string nor a pair of strings.")
-            yield Row(text[0], text[1])

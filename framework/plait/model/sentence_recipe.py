@@ -39,7 +39,7 @@ class SentenceRecipe:
     def prepare(self, row: Row) -> Row:
         first, *rest = row.texts
         texts = [text.lower() if self.lowercase else text for text in (self.prompt + first, *rest)]
-        return Row(*texts)  # type: ignore[arg-type]
+        return Row.of(*texts)
 
     def pool(self, hidden: Tensor) -> Tensor:
         """One text's (tokens, hidden) -> its vector."""

@@ -1,46 +1,88 @@
 """Starting a new model from a saved one."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from torch import Tensor
+
+from plait.contract.registry import encoders
 from plait.errors import listing, require
 from plait.model.model import Model
 
 
-def overridden(source: Model, options: dict[str, Any]) -> dict[str, Any]:
+class Transfer(NamedTuple):
+    kept_head: bool
+    new: tuple[str, ...]  # the parameters that were not loaded
+    description: str
+
+
+def adjusted(source: Model, options: dict[str, Any]) -> dict[str, Any]:
     """The saved encoder's options, with those that the user has set laid over them."""
     saved = source.blueprint.encoder
+    plugin = encoders[saved["name"]]
     changes = {key: each for key, each in options.items() if each is not None}
-    changes = {
-        key: each for key, each in changes.items() if key not in ("name", "path", "revision")
-    }
     for key in changes:
-        require(key in saved, f"The saved {saved['name']} encoder has no option encoder.{key}.")
-    if "dropout" in changes:  # one rate for everything, wherever the checkpoint had several
-        changes |= {key: None for key in saved if key.endswith("_dropout")}
-    return saved | changes
+        require(
+            key in saved and key in plugin.adjustable_options + plugin.speed_options,
+            f"The saved {saved['name']} encoder has no option encoder.{key} that can be replaced.",
+        )
+    return encoders.complete(plugin.adjusted(saved, changes))
 
 
-def transfer(source: Model, model: Model) -> tuple[bool, str]:
-    """Copy the encoder, and what still applies of the head.
+def _copy(tensors: dict[str, Tensor], source: Model, model: Model) -> None:
+    own, length = model.state_dict(), source.blueprint.encoder_spec.max_length
+    advice = "Leave the options that shape it as they were."
+    if model.blueprint.max_length > length:
+        advice = f"It was built for {length} tokens, so keep data.max_length within that."
+    for key, tensor in tensors.items():
+        require(
+            tensor.shape == own[key].shape,
+            f"The saved model's {key} is {list(tensor.shape)}, and these settings need "
+            f"{list(own[key].shape)}. {advice}",
+        )
+    model.load_state_dict(own | tensors)
 
-    Returns whether the head was kept, and a sentence on what was loaded and what is new.
-    """
+
+def transfer(source: Model, model: Model) -> Transfer:
+    """Copy the encoder, and what still applies of the head."""
     before, after = source.blueprint, model.blueprint
     same_task = before.task is not None and source.task.name == model.task.name
-    same_head = same_task and before.labels == after.labels
-    kept = ("encoder.", "head." if same_head else "head.transform.")
-    own = model.state_dict()
+    same_labels = (before.labels, before.other_labels) == (after.labels, after.other_labels)
+    kept_head = same_task and same_labels
+    kept = ("encoder.", "head." if kept_head else "head.transform.")
+    own = model.weights()
     tensors = {
         key: each
-        for key, each in source.state_dict().items()
+        for key, each in source.weights().items()
         if key.startswith(kept) and key in own and key not in before.untrained
     }
-    model.load_state_dict(own | tensors)
+    _copy(tensors, source, model)
     sizes = {key: each.numel() for key, each in model.named_parameters()}
-    after.untrained = tuple(key for key in sizes if key not in tensors)
+    new = tuple(key for key in sizes if key not in tensors)
     loaded = sum(size for key, size in sizes.items() if key in tensors)
-    what = f"the {model.encoder.name} encoder" + f" and its {model.task.name} head" * same_head
-    new = dict.fromkeys(
-        key.removesuffix(".weight").removesuffix(".bias") for key in after.untrained
+    what = f"the {model.encoder.name} encoder"
+    if kept_head:
+        what += f" and its {model.task.name} head"
+    modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
+    return Transfer(
+        kept_head, new, f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
     )
-    return same_head, f"{what} ({loaded:,} parameters); new: {listing(new) or 'nothing'}"
+
+
+def with_length(source: Model, length: int) -> Model:
+    """The same model, for inputs of another length."""
+    require(length >= 5, f"A maximum length of {length} leaves no room for text. Use 5 or more.")
+    model = Model(source.blueprint.with_length(length))
+    _copy(source.weights(), source, model)
+    model.absent, model.recipe, model.takes_pairs = source.absent, source.recipe, source.takes_pairs
+    return model
+
+
+def with_pooler(source: Model, pooler: str) -> Model:
+    """The bare encoder, with its `pooler` option replaced."""
+    options = adjusted(source, {"pooler": pooler})
+    model = Model(replace(source.blueprint, encoder=options, task=None))
+    own, saved = model.weights(), source.weights()
+    _copy({key: saved[key] for key in own if key in saved}, source, model)
+    model.absent = tuple(key for key in own if key not in saved or key in source.absent)
+    return model

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plait.contract.conversion import Conversion
+from plait.contract.conversion import Conversion, HeadKind
 from plait.contract.encoder_spec import EncoderSpec
 from plait.errors import require
 from plait.nn.transformer import TransformerConfig
@@ -28,33 +28,17 @@ class TransformerConversion(Conversion):
             )
         return {ours: theirs[key] for ours, key in SIZES.items()}
 
-    def read_task(self, theirs: dict[str, Any], keys: set[str]) -> tuple[str | None, list[str]]:
-        names = theirs.get("id2label") or {
-            n: f"LABEL_{n}" for n in range(theirs.get("num_labels", 2))
-        }
-        labels = [str(names[key]) for key in sorted(names, key=int)]
+    def read_head(self, theirs: dict[str, Any], keys: set[str]) -> HeadKind | None:
         architecture = "".join(theirs.get("architectures") or [])
-        if "classifier.weight" in keys and architecture.endswith("ForTokenClassification"):
-            return "token_classification", labels
-        if "classifier.weight" in keys and architecture.endswith("ForSequenceClassification"):
-            if len(labels) == 1:
-                return "regression", []
-            # Several labels at once, or several numbers, are not one choice among classes.
-            single = theirs.get("problem_type") in (None, "single_label_classification")
-            return ("classification", labels) if single else (None, [])
-        if self.heads["mlm"][1]["bias"] in keys:
-            return "lm" if theirs.get("is_decoder") else "mlm", []
-        return None, []
+        for kind, (name, table) in self.heads.items():
+            # Several kinds call their tensors the same, so the class has to tell them apart.
+            has_tensors = f"{table.get('output')}.weight" in keys
+            if has_tensors and architecture.endswith(name[name.index("For") :]):
+                return kind
+        _, vocabulary = self.heads.get(HeadKind.VOCABULARY, ("", {}))
+        return HeadKind.VOCABULARY if vocabulary.get("bias") in keys else None
 
-    def write_common(
-        self, config: TransformerConfig, spec: EncoderSpec, task: str, labels: tuple[str, ...]
-    ) -> dict[str, Any]:
+    def write_common(self, config: TransformerConfig, spec: EncoderSpec) -> dict[str, Any]:
         theirs = self.fixed | {key: getattr(config, ours) for ours, key in SIZES.items()}
         theirs |= {"num_attention_heads": config.heads}
-        theirs |= {"vocab_size": spec.vocab_size, "pad_token_id": spec.pad_id}
-        if task == "regression":
-            theirs["problem_type"], labels = "regression", ("value",)
-        if labels:
-            theirs["id2label"] = dict(enumerate(labels))
-            theirs["label2id"] = {label: number for number, label in enumerate(labels)}
-        return theirs
+        return theirs | {"vocab_size": spec.vocab_size, "pad_token_id": spec.pad_id}

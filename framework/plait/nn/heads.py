@@ -17,6 +17,8 @@ from plait.nn.tiled_loss import TiledLoss, score_in_tiles
 
 
 class LinearHead(nn.Module):
+    """(..., hidden) -> (..., outputs), as published heads do it. `task` is a task's name."""
+
     prior: Tensor  # how often each label stood in training
 
     def __init__(self, encoder: Encoder, task: str, outputs: int) -> None:
@@ -34,7 +36,7 @@ class LinearHead(nn.Module):
             nullcontext() if self.training else torch.autocast(hidden.device.type, enabled=False)
         )
         with exact:
-            logits: Tensor = self.output(hidden.to(self.output.weight.dtype))
+            logits: Tensor = self.output(hidden.to(self.prior.dtype))
         return logits
 
     def count(self, labels: Sequence[int]) -> None:
@@ -92,15 +94,18 @@ class VocabularyHead(nn.Module):
     def _weight(self, encoder: Encoder) -> Tensor:
         return encoder.embedding.weight if self.weight is None else self.weight  # type: ignore[union-attr,return-value]
 
-    def forward(self, encoder: Encoder, hidden: Tensor) -> Tensor:
-        """(positions, hidden) -> (positions, vocabulary)"""
-        return project(self.transform(hidden), self._weight(encoder), self.bias)
+    def forward(self, encoder: Encoder, hidden: Tensor, targets: Tensor | None = None) -> Any:
+        """(positions, hidden) -> (positions, vocabulary) or, given targets, what `loss` returns."""
+        inputs = self.transform(hidden), self._weight(encoder), self.bias
+        if targets is None:
+            return project(*inputs)
+        if not self.training:
+            return score_in_tiles(*inputs, targets)
+        if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
+            return TiledLoss.apply(*inputs, targets), targets[:0]  # type: ignore[no-untyped-call]
+        return F.cross_entropy(project(*inputs), targets, reduction="sum"), targets[:0]
 
     def loss(self, encoder: Encoder, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy and, in evaluation only, each position's likeliest token."""
-        if not self.training:
-            return score_in_tiles(self.transform(hidden), self._weight(encoder), self.bias, targets)
-        if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
-            inputs = self.transform(hidden), self._weight(encoder), self.bias, targets
-            return TiledLoss.apply(*inputs), targets[:0]  # type: ignore[no-untyped-call]
-        return F.cross_entropy(self(encoder, hidden), targets, reduction="sum"), targets[:0]
+        loss, guesses = self(encoder, hidden, targets)
+        return loss, guesses

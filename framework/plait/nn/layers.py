@@ -1,5 +1,6 @@
 """Layers that plugins share."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,15 @@ class _Masked(torch.autograd.Function):
         return kept.to(gradient.dtype).mul_(gradient).mul_(context.scale), None, None
 
 
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return project(input, self.weight, self.bias)
+def _forward(layer: nn.Linear, input: Tensor) -> Tensor:
+    return project(input, layer.weight, layer.bias)
 
 
 def linear(inputs: int, outputs: int, bias: bool = True, deviation: float = 0.02) -> nn.Linear:
     """A linear layer initialised as BERT's are."""
-    layer = Linear(inputs, outputs, bias)
+    layer = nn.Linear(inputs, outputs, bias)
+    # Not a subclass, which torch's quantisers would pass over without a word.
+    layer.forward = functools.partial(_forward, layer)  # type: ignore[method-assign]
     nn.init.normal_(layer.weight, std=deviation)
     if bias:
         nn.init.zeros_(layer.bias)

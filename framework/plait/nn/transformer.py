@@ -58,7 +58,7 @@ class TransformerConfig:
 class TransformerLayer(nn.Module):
     """Attention needs to know the rows. What comes before and after it works token by token."""
 
-    window: int | None = None
+    window: int | None = None  # how far a token sees to either side, if not everywhere
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
@@ -72,6 +72,7 @@ class TransformerLayer(nn.Module):
         return torch.unflatten(projected, 1, (3, self.config.heads, -1)).unbind(1)
 
     def after(self, hidden: Tensor, context: Tensor) -> Tensor:
+        """The layer's input and what attention made of it, each (tokens, hidden) -> its output."""
         raise NotImplementedError
 
     def forward(self, hidden: Tensor, packing: Packing, wanted: Tensor | None) -> Tensor:
@@ -83,6 +84,8 @@ class TransformerLayer(nn.Module):
 
 
 class Transformer(Encoder):
+    """A subclass builds `layers`, a ModuleList of TransformerLayer, and writes `embed`."""
+
     directions = (Direction.BIDIRECTIONAL, Direction.CAUSAL)
     layers: nn.ModuleList
 
@@ -97,30 +100,48 @@ class Transformer(Encoder):
         raise NotImplementedError
 
     def finish(self, hidden: Tensor) -> Tensor:
+        """What follows the last layer, token by token."""
         return hidden
 
     def finish_pooled(self, pooled: Tensor) -> Tensor:
         return pooled
 
-    def forward(self, tokens: Tokens) -> EncoderOutput:
-        hidden = self._run(tokens, None)
-        padded = hidden.new_zeros(tokens.ids.numel(), self.hidden_size)
-        sequence = padded.index_copy_(0, tokens.real, hidden).unflatten(0, tokens.ids.shape)
+    def forward(
+        self, tokens: Tokens, positions: Tensor | None = None, pools: bool = True
+    ) -> EncoderOutput:
+        """The last two arguments serve `select` and `pick`, so that they too are module calls."""
+        if positions is None:
+            return self._everywhere(tokens)
+        # The summary is a causal row's last token, and any other's first.
+        summary = tokens.ends if self.causal else tokens.ends - tokens.ends % tokens.ids.shape[1]
+        wanted = torch.cat([positions, summary]) if pools else positions
+        hidden = self._run(tokens, torch.searchsorted(tokens.real, wanted))
+        if not pools:
+            return EncoderOutput(hidden, hidden[:0])
+        chosen, pooled = hidden.split([len(positions), len(summary)])
+        return EncoderOutput(chosen, self.finish_pooled(pooled))
+
+    def select(self, tokens: Tokens, positions: Tensor) -> EncoderOutput:
+        if self.config.pooler == "mean" or type(self).forward is not Transformer.forward:
+            return super().select(tokens, positions)
+        output: EncoderOutput = self(tokens, positions)
+        return output
+
+    def pick(self, tokens: Tokens, positions: Tensor) -> Tensor:
+        if type(self).forward is not Transformer.forward:
+            return super().pick(tokens, positions)
+        output: EncoderOutput = self(tokens, positions, pools=False)
+        return output.sequence_output
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self.layers)
+
+    def _everywhere(self, tokens: Tokens) -> EncoderOutput:
+        sequence = tokens.unpack(self._run(tokens, None))
         if self.config.pooler == "mean":
             return EncoderOutput(sequence, self.finish_pooled(tokens.mean(sequence)))
         pooled = tokens.last(sequence) if self.causal else sequence[:, 0]
         return EncoderOutput(sequence, self.finish_pooled(pooled))
-
-    def select(self, tokens: Tokens, positions: Tensor) -> EncoderOutput:
-        if self.config.pooler == "mean":
-            return super().select(tokens, positions)
-        summary = tokens.ends if self.causal else tokens.ends - tokens.ends % tokens.ids.shape[1]
-        wanted = torch.searchsorted(tokens.real, torch.cat([positions, summary]))
-        chosen, pooled = self._run(tokens, wanted).split([len(positions), len(summary)])
-        return EncoderOutput(chosen, self.finish_pooled(pooled))
-
-    def pick(self, tokens: Tokens, positions: Tensor) -> Tensor:
-        return self._run(tokens, torch.searchsorted(tokens.real, positions))
 
     def _run(self, tokens: Tokens, wanted: Tensor | None) -> Tensor:
         """The last layer's output at the `wanted` real tokens, or at all of them."""
@@ -152,6 +173,12 @@ class Transformer(Encoder):
         for layer in self.layers:
             for half in ("before", "after"):
                 setattr(layer, half, torch.compile(getattr(layer, half), dynamic=True))
+
+    @classmethod
+    def adjusted(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        if "dropout" in changes:  # one rate for everything, wherever the checkpoint had several
+            return saved | changes | {"attention_dropout": None}
+        return saved | changes
 
     @classmethod
     def validate(cls, config: Any, spec: EncoderSpec) -> None:

@@ -1,55 +1,77 @@
-"""The settings that are chosen once the data and the model are known."""
+"""The settings that Plait chooses where the user has not."""
 
 import math
+from dataclasses import replace
 
-from plait.config.schema import Config
-from plait.contract.registry import PRETRAINED
-from plait.contract.rows import Target
+from plait.config.plugin_keys import optim_plugins
+from plait.config.schema import Config, TokenizerConfig
+from plait.contract.encoder import Encoder
+from plait.contract.registry import PRETRAINED, tasks
+from plait.contract.task import Defaults
 from plait.data.corpus import uses_sample
-from plait.model.model import Model
 
-MAX_LENGTH = 128
 SAMPLE_VOCABULARY = 4096
 SAMPLE_EPOCHS = 2  # a few minutes on two cores
 MOST_EPOCHS = 20
 MOST_STEPS_BETWEEN_VALIDATIONS = 5000
+HEAD_RATE = 3e-3  # under a frozen encoder
 
 
-def settle(config: Config, model: Model, steps_per_epoch: int | None) -> int:
-    """Fill in the length, the rate and the validation interval. Returns the run's steps."""
-    trainer, pretrained = config.trainer, config.encoder["name"] == PRETRAINED
-    epoch = steps_per_epoch or trainer.max_steps or 1  # a stream counts as one epoch
-    if trainer.max_steps is None and trainer.max_epochs is None:
-        trainer.max_epochs = _epochs(config, model.task.target, epoch, pretrained)
-    limits = [trainer.max_steps, trainer.max_epochs and trainer.max_epochs * epoch]
-    steps = 1 if trainer.fast_dev_run else min(filter(None, limits))
-    if config.optim.lr is None:
-        config.optim.lr = float(f"{_rate(config, model, pretrained):.2g}")
-    if isinstance(trainer.val_check_interval, float):
-        trainer.val_check_interval = max(1, round(trainer.val_check_interval * epoch))
-    elif trainer.val_check_interval is None and trainer.check_val_every_n_epoch is None:
-        # After each epoch; but at least 3 times in a run, and at most 20 unless it is long.
-        usual = (
-            epoch * math.ceil(steps / epoch / 20) if steps >= 3 * epoch else math.ceil(steps / 4)
-        )
-        trainer.val_check_interval = min(max(usual, min(epoch, 50)), MOST_STEPS_BETWEEN_VALIDATIONS)
-    config.monitor = config.monitor or model.task.objective
-    return int(steps)
+def is_pretrained(config: Config) -> bool:
+    return bool(config.encoder["name"] == PRETRAINED)
 
 
-def _epochs(config: Config, target: Target, steps_per_epoch: int, pretrained: bool) -> int:
-    """Whole epochs: the usual number, or more if that would be too few steps to learn in."""
+def _of_task(config: Config) -> Defaults:
+    return tasks[config.task["name"]].defaults(is_pretrained(config))
+
+
+def choose_length(config: Config, most: int | None = None) -> int:
+    usual = _of_task(config).max_length
+    return config.data.max_length or min(usual, most or usual)
+
+
+def choose_tokenizer(config: Config) -> TokenizerConfig:
+    options = config.tokenizer
+    is_learned = options.path is None and not is_pretrained(config)
+    if is_learned and uses_sample(config.data) and options.name != "word":
+        return replace(options, vocab_size=options.vocab_size or SAMPLE_VOCABULARY)
+    return options
+
+
+def choose_epochs(config: Config, epoch: int) -> int | None:
+    """The usual number, or more if that would be too few steps to learn in."""
+    if config.trainer.max_steps or config.trainer.max_epochs:
+        return config.trainer.max_epochs
     if uses_sample(config.data):
-        return 1 if pretrained else SAMPLE_EPOCHS
-    least, steps = (3, 300) if target is not Target.NONE else (1, 300 if pretrained else 3000)
-    return min(MOST_EPOCHS, max(least, math.ceil(steps / steps_per_epoch)))
+        return 1 if is_pretrained(config) else SAMPLE_EPOCHS
+    defaults = _of_task(config)
+    return max(defaults.epochs, min(MOST_EPOCHS, math.ceil(defaults.least_steps / epoch)))
 
 
-def _rate(config: Config, model: Model, pretrained: bool) -> float:
-    if config.optim.name == "sgd":
-        return 0.01 if pretrained else 0.1
-    if config.optim.freeze_encoder:
-        return 3e-3  # for the head alone
-    rate = model.encoder.learning_rate(pretrained)
-    # A few labels per row give noisier gradients than a target at many tokens.
-    return rate if pretrained or model.task.target is Target.NONE else rate / 2
+def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
+    limits = [config.trainer.max_steps, epochs and epochs * epoch]
+    return 1 if config.trainer.fast_dev_run else min(filter(None, limits))
+
+
+def choose_rate(config: Config, encoder: Encoder) -> float:
+    if config.optim.lr is not None:
+        return config.optim.lr
+    pretrained = is_pretrained(config)
+    rate = optim_plugins(config.optim)[0].learning_rate(pretrained)
+    if rate is None and config.optim.freeze_encoder:
+        rate = HEAD_RATE
+    if rate is None:
+        rate = encoder.learning_rate(pretrained) * _of_task(config).rate_factor
+    return float(f"{rate:.2g}")
+
+
+def choose_interval(config: Config, steps: int, epoch: int) -> int | None:
+    """The steps between validations, unless the user has given them in epochs."""
+    given = config.trainer.val_check_interval
+    if isinstance(given, float):
+        return max(1, round(given * epoch))
+    if given is not None or config.trainer.check_val_every_n_epoch is not None:
+        return given  # type: ignore[no-any-return]
+    # After each epoch; but at least 3 times in a run, and at most 20 unless it is long.
+    usual = epoch * math.ceil(steps / epoch / 20) if steps >= 3 * epoch else math.ceil(steps / 4)
+    return min(max(usual, min(epoch, 50)), MOST_STEPS_BETWEEN_VALIDATIONS)

@@ -11,8 +11,9 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import callbacks as stock
 from pytorch_lightning.loggers import Logger
 
+from plait.contract.discovery import find_in_plugins
 from plait.engine.folder import RunFolder
-from plait.errors import PlaitError, require, require_choice
+from plait.errors import PlaitError, require
 
 _ONE_EPOCH = "It counts epochs, and to Lightning a whole run is one."
 # These are refused with their subclasses.
@@ -54,7 +55,7 @@ def build_extensions(key: str, entries: dict[str, Any], folder: RunFolder) -> It
         )
         options = {option: value for option, value in entry.items() if option != "_target_"}
         try:
-            kind = get_object(entry["_target_"])
+            kind: Any = find_in_plugins(str(entry["_target_"])) or get_object(entry["_target_"])
             # A config may come from someone else's run folder, so it cannot call just anything.
             require(
                 isinstance(kind, type) and issubclass(kind, base),
@@ -94,11 +95,3 @@ def _placed(key: str, kind: type, options: dict[str, Any], folder: RunFolder) ->
         )
         return options | {"dirpath": chosen}
     return options
-
-
-def require_monitored(callbacks: list[pl.Callback], metrics: list[str]) -> None:
-    """Refuse a callback's mistyped `monitor`, unless a user's own callback may supply it."""
-    if all(type(each).__module__.startswith("pytorch_lightning.") for each in callbacks):
-        for each in callbacks:
-            if monitor := getattr(each, "monitor", None):
-                require_choice(f"{type(each).__name__}'s monitor", monitor, [*metrics, "step"])

@@ -4,37 +4,34 @@ from contextlib import ExitStack
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
 from plait.config.compose import to_yaml
-from plait.config.schema import Config
+from plait.config.schema import Config, with_values
 from plait.console import logging_to, quiet_libraries, say
 from plait.data.cache import release_cache
-from plait.data.steps import Collator
 from plait.engine.best_model import BestModel
 from plait.engine.checkpoint import Restore, read_checkpoint
 from plait.engine.checkpointer import Checkpointer
 from plait.engine.datamodule import DataModule
 from plait.engine.divergence import require_finite, require_near_baseline
 from plait.engine.folder import RunFolder, holding
-from plait.engine.logs import TRAINING_METRICS, Logs
+from plait.engine.logs import Logs
 from plait.engine.module import Module
-from plait.engine.plan import Prepared
-from plait.engine.probe import probe
+from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.progress import Progress
 from plait.engine.rate import RateSchedule
-from plait.engine.scoring import Scorer, score
+from plait.engine.scoring import score
 from plait.engine.state import RunState
 from plait.engine.trainer import build_trainer, lightning_errors
 from plait.engine.validation import Validator
-from plait.errors import RunFailed, counted, require, require_choice
+from plait.errors import RunFailed, counted, require
 from plait.files import write_json, write_text
 from plait.model.folder import load_weights
 from plait.model.precision import steady_attention
-from plait.run.defaults import settle
-from plait.run.extensions import build_extensions, require_monitored
-from plait.run.preparation import prepare
+from plait.run.extensions import build_extensions
+from plait.run.monitoring import require_monitorable
+from plait.run.planning import make_plan
 from plait.run.report import draw_pictures, print_report
 from plait.run.resuming import require_usable
 from plait.run.revisions import pin_revisions
@@ -51,96 +48,55 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         loggers = list(build_extensions("loggers", config.loggers, folder))
         callbacks = list(build_extensions("callbacks", config.callbacks, folder))
         checkpoint = read_checkpoint(folder.checkpoint)
-        pin_revisions(config, folder)
         state = RunState(**checkpoint["state"]) if checkpoint else RunState()
-        prepared = prepare(config, checkpoint)
-        data = DataModule(config, prepared, world, state)
-        data.steps = settle(
-            config, prepared.model, None if prepared.corpus.stream else data.plan.steps_per_epoch
-        )
-        scores = _ready(config, prepared, data)
-        require_monitored(callbacks, [*TRAINING_METRICS, *(f"validation/{n}" for n in scores)])
-        require_usable(folder, config, settled=True)
+        plan = make_plan(pin_revisions(config, folder), checkpoint)
+        _require_steps_left(plan, state)
+        require_monitorable(plan, callbacks)
+        require_usable(folder, plan.config, settled=True)
 
-        validation = prepared.examples["validation"]
-        module = Module(config, prepared.model, world, folder, state, data.steps, validation.rows)
-        every = config.trainer.val_check_interval
-        every = every or (config.trainer.check_val_every_n_epoch or 1) * data.plan.steps_per_epoch
-        best = BestModel(module, validation)
+        module = Module(plan, world, folder, state)
+        best = BestModel(module, plan.examples["validation"])
         logs = Logs(module)
-        checkpointer = Checkpointer(module, prepared.corpus, logs)
-        validator = Validator(module, best, checkpointer, logs, every)
-        data.fetch = checkpointer.fetch
+        checkpointer = Checkpointer(module, plan.corpus, logs)
+        validator = Validator(module, best, checkpointer, logs, plan.validation_interval)
+        data = DataModule(plan, world, state, checkpointer.fetch)
         restore = [Restore(checkpoint)] if checkpoint else []
-        progress = Progress(state, data.steps, config.trainer.enable_progress_bar)
+        progress = Progress(state, plan.steps, config.trainer.enable_progress_bar)
         callbacks = [checkpointer, *restore, RateSchedule(), best, *callbacks, validator, progress]
         with lightning_errors():
-            trainer = build_trainer(config, world, folder, loggers, callbacks)
+            trainer = build_trainer(plan, world, folder, loggers, callbacks)
 
         world.gather(None)  # everyone has looked at the folder before anyone writes to it
         if world.rank == 0:
-            config.run_dir, config.resume = str(folder.path), None
-            write_text(folder.config, to_yaml(config))
+            place = {"run_dir": str(folder.path), "resume": None}
+            write_text(folder.config, to_yaml(with_values(plan.config, place)))
             stack.enter_context(logging_to(folder.log))
         validator.write_history()  # a crash may have left it behind the checkpoint, or ahead
         try:
             if not validator.is_done():
-                _announce(config, module, trainer, folder)
+                _announce(plan.config, module, trainer, folder)
                 with data.workers, lightning_errors():
                     trainer.fit(module, datamodule=data)
             with trainer.precision_plugin.forward_context():
-                metrics = _final_metrics(module, prepared, best)
+                metrics = _final_metrics(module, plan, best)
             if world.rank == 0:
-                draw_pictures(folder, state, best.monitor, metrics)
+                draw_pictures(folder, plan, state, metrics)
                 write_json(folder.metrics, metrics)
-                print_report(folder, prepared, metrics)
+                print_report(folder, plan, metrics)
         except RunFailed as error:
             say(str(error), show=False)
             raise
         world.gather(None)
 
 
-def _ready(config: Config, prepared: Prepared, data: DataModule) -> list[str]:
-    """Try the model on a row or two, and settle which parameters train.
-
-    Returns the names of the scores that can be monitored, if anything is to be chosen among them.
-    """
-    model, first = prepared.model, data.validation[0]
-    made = data.state.step
-    scored = any(each["step"] == made for each in data.state.validations)
+def _require_steps_left(plan: Plan, state: RunState) -> None:
+    made = state.step
+    scored = any(each["step"] == made for each in state.validations)
     require(
-        made < data.steps or (made == data.steps and scored),
-        f"This run has made {counted(made, 'step')} already, so it cannot end at {data.steps:,}. "
+        made < plan.steps or (made == plan.steps and scored),
+        f"This run has made {counted(made, 'step')} already, so it cannot end at {plan.steps:,}. "
         f"To finish it at once, set trainer.max_steps={made + 1}.",
     )
-    trial = Collator(model.task, False)(first._replace(examples=first.examples[:2]))
-    probe(model, trial.batches[0])
-    frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
-    # A constant that is frozen at zero, like a bias that a formula lacks, waits for no training.
-    constant = {
-        name for name, each in model.named_parameters() if name in frozen and not each.any()
-    }
-    modules = {name.rpartition(".")[0] for name in frozen - constant}
-    untrained = model.blueprint.untrained
-    model.blueprint.untrained = tuple(
-        n for n in untrained if n in frozen and n.rpartition(".")[0] in modules
-    )
-    if config.optim.freeze_encoder:  # only now: what the head learns to read is part of the model
-        model.encoder.requires_grad_(False)
-    scores = []
-    if config.monitor != model.task.objective or config.callbacks:
-        scorer = Scorer(model.eval(), World(torch.device("cpu")))
-        scorer.update(trial)
-        scores = [
-            name
-            for name, value in scorer.metrics(0).items()
-            if isinstance(value, float | None) and not name.startswith("baseline_")
-        ]
-        require_choice("monitor", config.monitor, {*scores, model.task.objective})
-    model.train()
-    if config.compile:
-        model.encoder.compile_layers()
-    return scores
 
 
 def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFolder) -> None:
@@ -155,9 +111,9 @@ def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFo
     say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
 
 
-def _final_metrics(module: Module, prepared: Prepared, best: BestModel) -> dict[str, Any]:
+def _final_metrics(module: Module, plan: Plan, best: BestModel) -> dict[str, Any]:
     config, model, world, state = module.config, module.model, module.world, module.state
-    examples, folder = prepared.examples, module.folder
+    examples, folder = plan.examples, module.folder
 
     def scored(name: str) -> dict[str, Any]:
         return score(model, examples[name], world, config)
@@ -169,7 +125,7 @@ def _final_metrics(module: Module, prepared: Prepared, best: BestModel) -> dict[
     world.gather(None)  # model/ is written
     best_step = load_weights(model.to(world.device).eval(), folder.model)
     train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
-    if prepared.corpus.stream:
+    if plan.corpus.stream:
         train["rows"] = state.step * config.batch_size
     metrics = {
         "step": state.step,

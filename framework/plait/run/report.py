@@ -2,7 +2,6 @@
 
 import itertools
 import os.path
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,15 @@ from matplotlib.ticker import MaxNLocator
 
 from plait.config.overrides import looks_like_setting
 from plait.console import command, printable, say, stdout
-from plait.contract.task import Decoding, Task
+from plait.contract.task import Task
 from plait.engine.folder import RunFolder
-from plait.engine.plan import Prepared
+from plait.engine.plan import Plan
 from plait.engine.state import RunState
 from plait.plotting import figure, short
 
 
-def print_report(folder: RunFolder, prepared: Prepared, metrics: dict[str, Any]) -> None:
-    model, task = prepared.model, prepared.model.task
+def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any]) -> None:
+    model, task = plan.model, plan.model.task
     speed = metrics["train"]["tokens_per_second"]
     lines = [
         "",
@@ -27,14 +26,13 @@ def print_report(folder: RunFolder, prepared: Prepared, metrics: dict[str, Any])
         f"trained at {speed:,.0f} tokens/s.",
         *_table({name: metrics[name] for name in ("validation", "test") if name in metrics}),
     ]
-    if positive := metrics["validation"].get("positive_label"):
-        lines.append(f"  f1 is that of the label {short(positive)}")
-    rows = list(itertools.islice(prepared.corpus.splits["validation"], 300))
+    lines += [f"  {line}" for line in task.remarks(metrics["validation"])]
+    rows = list(itertools.islice(plan.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
     predicts = type(task).predict is not Task.predict
     if predicts:
         with torch.no_grad():
-            predictions = task.predict(model.encoder, model.head, rows, Decoding(max_new_tokens=15))
+            predictions = task.predict(model.encoder, model.head, rows, task.Options())
         lines.append("")
         for row, prediction in zip(rows, predictions, strict=True):
             shown = " | ".join(short(text, 76 // len(row.texts)) for text in row.texts)
@@ -75,12 +73,11 @@ def _table(splits: dict[str, dict[str, Any]]) -> list[str]:
     ]
 
 
-def draw_pictures(
-    folder: RunFolder, state: RunState, monitor: str, metrics: dict[str, Any]
-) -> None:
-    scores = metrics["validation"]
-    second = monitor if monitor != "loss" else "accuracy" if "accuracy" in scores else None
-    names = list(filter(None, ["loss", second]))
+def draw_pictures(folder: RunFolder, plan: Plan, state: RunState, metrics: dict[str, Any]) -> None:
+    task, scores = plan.model.task, metrics["validation"]
+    rising = [name for name, each in task.metrics.items() if each.higher_is_better]
+    drawable = [name for name in (plan.monitor, *rising) if isinstance(scores.get(name), float)]
+    names = list(dict.fromkeys(["loss", *drawable]))[:2]
     with figure(folder.path / "curves.png", 5 * len(names), 3.6) as drawing:
         for axes, name in zip(
             drawing.subplots(1, len(names), squeeze=False)[0], names, strict=True
@@ -97,20 +94,4 @@ def draw_pictures(
             axes.set(xlabel="step", ylabel=name, xlim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.legend(frameon=False)
-    if "confusion" in scores:
-        _draw_confusion(folder.path / "confusion.png", **scores["confusion"])
-
-
-def _draw_confusion(path: Path, labels: list[str], counts: list[list[int]]) -> None:
-    matrix, side = np.array(counts), 3.5 + 0.35 * len(labels)
-    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
-    names = [short(label) for label in labels]
-    with figure(path, side, side, "".join(labels)) as drawing:
-        axes = drawing.subplots()
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for (row, column), count in np.ndenumerate(matrix):
-            colour = "white" if shares[row, column] > 0.6 else "black"
-            axes.text(column, row, str(count or ""), ha="center", va="center", color=colour, size=9)
-        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_yticks(range(len(names)), names)
-        axes.set(xlabel="predicted", ylabel="true", title="Validation")
+    task.plot(scores, folder.path)

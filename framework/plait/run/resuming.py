@@ -8,7 +8,8 @@ from typing import Any
 
 from plait.config.compose import GROUPS, Request, compose, differences
 from plait.config.overrides import split
-from plait.config.schema import SPLITS, Config
+from plait.config.schema import SPLITS, Config, with_values
+from plait.contract.registry import encoders
 from plait.engine.folder import RunFolder
 from plait.errors import require
 from plait.sources.shards import absolute
@@ -17,7 +18,6 @@ from plait.sources.shards import absolute
 FREE_ON_RESUME = re.compile(
     r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
     r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub|revision)"
-    r"|encoder\.(gradient_checkpointing|attention)"
 )
 
 
@@ -62,24 +62,20 @@ def resolve(request: Request) -> Config:
         or Path(config.run_dir or "").resolve() == folder.path.resolve(),
         "resume continues a run in its own folder. Leave run_dir out, or copy the folder first.",
     )
-    config.run_dir = str(folder.path)
-    return config
+    return with_values(config, {"run_dir": str(folder.path)})
 
 
 def located(config: Config) -> Config:
-    """Make paths absolute, so that the saved config works from any folder."""
+    """With absolute paths, so that the saved config works from any folder."""
     data = config.data
-    for name in SPLITS:
-        if getattr(data, name) and data.hub is None:
-            setattr(data, name, absolute(getattr(data, name)))
-
-    def if_local(name: str | None) -> Any:
-        return absolute(name) if name and Path(name).expanduser().exists() else name
-
-    data.hub, config.tokenizer.path = if_local(data.hub), if_local(config.tokenizer.path)
-    if "path" in config.encoder:
-        config.encoder["path"] = if_local(config.encoder["path"])
-    return config
+    files = {f"data.{name}": getattr(data, name) for name in SPLITS if data.hub is None}
+    maybe_local = {
+        "data.hub": data.hub,
+        "tokenizer.path": config.tokenizer.path,
+        "encoder.path": config.encoder.get("path"),
+    }
+    files |= {key: n for key, n in maybe_local.items() if n and Path(n).expanduser().exists()}
+    return with_values(config, {key: absolute(named) for key, named in files.items() if named})
 
 
 def saved_config(folder: RunFolder) -> Config:
@@ -87,7 +83,12 @@ def saved_config(folder: RunFolder) -> Config:
 
 
 def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> None:
-    fixed = {key: pair for key, pair in changes.items() if not FREE_ON_RESUME.fullmatch(key)}
+    speed = [f"encoder.{key}" for each in encoders.usable() for key in each.speed_options]
+    fixed = {
+        key: pair
+        for key, pair in changes.items()
+        if not (FREE_ON_RESUME.fullmatch(key) or key in speed)
+    }
     require(
         not fixed,
         f"A resumed run cannot change {_spelled(fixed.items())}. To train on with other settings, "

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from plait.config.schema import Config
+from plait.config.schema import Config, with_values
 from plait.contract.registry import PRETRAINED
 from plait.engine.folder import RunFolder
 from plait.interop.opening import find_model
@@ -12,7 +12,7 @@ from plait.run.resuming import saved_config
 from plait.sources.hub import data_set_commit
 
 
-def pin_revisions(config: Config, folder: RunFolder) -> None:
+def pin_revisions(config: Config, folder: RunFolder) -> Config:
     """A run that goes on keeps the commits that it began with, wherever the hub has moved."""
     saved = saved_config(folder) if folder.config.is_file() else None
 
@@ -27,14 +27,17 @@ def pin_revisions(config: Config, folder: RunFolder) -> None:
         return before if saved and revision is None else look_up(name, revision)
 
     data, tokenizer, encoder, old = config.data, config.tokenizer, config.encoder, saved or config
-    data.revision = pinned(data.hub, data.revision, old.data.revision, data_set_commit)
-    tokenizer.revision = pinned(
-        tokenizer.path, tokenizer.revision, old.tokenizer.revision, _model_commit
-    )
+    commits = {
+        "data.revision": pinned(data.hub, data.revision, old.data.revision, data_set_commit),
+        "tokenizer.revision": pinned(
+            tokenizer.path, tokenizer.revision, old.tokenizer.revision, _model_commit
+        ),
+    }
     if encoder["name"] == PRETRAINED:
-        encoder["revision"] = pinned(
+        commits["encoder.revision"] = pinned(
             encoder["path"], encoder["revision"], old.encoder.get("revision"), _model_commit
         )
+    return with_values(config, commits)
 
 
 def _model_commit(name: str, revision: str | None) -> str:

@@ -1,6 +1,7 @@
 """`plait.train`: check what can be checked quickly, then run here or on several processes."""
 
 import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,15 +13,14 @@ from plait.config.schema import Config
 from plait.console import start_transcript
 from plait.contract.encoder_spec import EncoderSpec
 from plait.contract.registry import PRETRAINED, encoders, tasks
-from plait.contract.rows import Target
-from plait.data.corpus import find_shards, uses_sample
+from plait.data.corpus import find_shards, reading_of, uses_sample
 from plait.engine.folder import RunFolder, new_folder_for
 from plait.engine.processes.children import run_ranks
 from plait.engine.processes.world import device_numbers, joining, started_by_launcher
-from plait.errors import require
+from plait.errors import PlaitError, require
 from plait.files import read_json
-from plait.model.model import choose_direction
-from plait.run.defaults import MAX_LENGTH
+from plait.model.blueprint import choose_direction
+from plait.run.defaults import choose_length
 from plait.run.resuming import require_usable, resolve
 
 
@@ -79,14 +79,16 @@ def check(config: Config) -> None:
         encoder, options = encoders.configure(config.encoder)
         direction = choose_direction(encoder, tasks[config.task["name"]])
         size = config.tokenizer.vocab_size or 1
-        encoder.validate(options, EncoderSpec(size, data.max_length or MAX_LENGTH, direction))
-    task = tasks[config.task["name"]]
-    require(
-        not uses_sample(data)
-        or (task.target in (Target.NONE, Target.LABEL) and not task.needs_pairs),
-        f"The embedded sample holds single texts with class names, which task={task.name} cannot "
-        "use. Name your own data with data.train=FILE.",
-    )
+        encoder.validate(options, EncoderSpec(size, choose_length(config), direction))
+    reading = reading_of(config)
+    if uses_sample(data) and not reading.chosen():
+        try:
+            list(itertools.islice(find_shards(data)["train"][0].read(reading), 20))
+        except PlaitError as error:
+            raise PlaitError(
+                f"The embedded sample holds single texts with class names, which "
+                f"task={config.task['name']} cannot use. Name your own data with data.train=FILE."
+            ) from error
     if data.hub is None:
         require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
     require(

@@ -1,148 +1,234 @@
-"""Which columns hold the text, its pair and the label. Two possible readings are refused."""
+"""Which column holds each of a task's fields. Two possible readings are refused."""
 
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from plait.contract.rows import Target
+from plait.contract.column_names import CLASS_NAMES, PAIR_NAMES, TEXT_NAMES, simplify
+from plait.contract.field import as_text
 from plait.errors import PlaitError, listing, require
-from plait.sources.json_records import as_text
-from plait.sources.table import (
-    ID_NAME,
-    LABEL_NAMES,
-    PAIR_NAMES,
-    TEXT_NAMES,
-    Reading,
-    Record,
-    Table,
-    is_number,
-    simplify,
-)
+from plait.sources.reading import Reading
+from plait.sources.table import ID_NAME, Record, Table, is_number
 
 HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
 
 
 def choose_columns(
     source: str, table: Table, sample: Sequence[Record], reading: Reading
-) -> dict[str, int]:
-    """The position of `text`, and of `text_pair` and `label` where they apply."""
-    names = [simplify(name) for name in table.names]
-    values = [
-        [as_text(record.cells[column]) for record in sample if column < len(record.cells)]
-        for column in range(len(names))
-    ]
-    labelled = reading.target is not Target.NONE
-    # CoNLL's reader has already used the positions.
-    chosen = {} if table.unit == "sentence at line" else reading.chosen()
-    if not labelled:
-        chosen.pop("label", None)
-    found = {role: _find(source, table, role, name) for role, name in chosen.items()}
-    require(
-        len(set(found.values())) == len(found),
-        f"{source}: {' and '.join(f'data.{role}' for role in found)} name the same column.",
-    )
-    remembered = {role: simplify(name) for role, name in reading.remembered.items()}
-    if "text" not in found and all(names.count(name) == 1 for name in remembered.values()):
-        found = {role: names.index(name) for role, name in remembered.items()} | found
+) -> dict[str, int | list[int]]:
+    """For each field that the table holds, the position of its column, or of its several."""
+    search = _Search(source, table, sample, reading)
+    search.take_chosen()
+    search.take_remembered()
+    search.find_texts_by_name()
+    search.find_others_by_name()
+    search.find_text_by_content()
+    search.find_the_rest()
+    search.refuse_dropped_text()
+    search.refuse_unseen_header()
+    found: dict[str, int | list[int]] = {**search.found, **search.several}
+    return {name: found[name] for name in reading.fields if name in found}
 
-    def free(wanted: Sequence[str]) -> list[int]:
-        return [n for n, name in enumerate(names) if name in wanted and n not in found.values()]
 
-    def settle(role: str, candidates: list[int]) -> None:
-        if len(candidates) > 1:
-            raise _ambiguous(source, table, role, candidates)
-        if candidates:
-            found[role] = candidates[0]
+class _Search:
+    def __init__(
+        self, source: str, table: Table, sample: Sequence[Record], reading: Reading
+    ) -> None:
+        self.source, self.table, self.sample, self.reading = source, table, sample, reading
+        self.fields, self.first_text = reading.fields, reading.texts[0]
+        self.names = [simplify(name) for name in table.names]
+        self.values = [
+            [as_text(record.cells[column]) for record in sample if column < len(record.cells)]
+            for column in range(len(self.names))
+        ]
+        self.chosen = {} if table.is_arranged else reading.chosen()
+        self.found: dict[str, int] = {}
+        self.several: dict[str, list[int]] = {}
+        self.set_aside: list[int] = []  # named as a label, which no field wants
 
-    if "text" not in found:
-        pairs = [pair for pair in PAIR_NAMES if all(len(free([name])) == 1 for name in pair)]
-        if len(pairs) == 1:
-            found["text"], found["text_pair"] = map(names.index, pairs[0])
-        else:
-            settle("text", free(["text"]) or free(TEXT_NAMES) or free(HALF_NAMES))
-    if "label" not in found and (labelled or "text" not in found):
-        known = free(["label"]) or free(LABEL_NAMES.get(reading.target, LABEL_NAMES[Target.LABEL]))
-        if len(known) == 1 or (labelled and reading.needs_label):
-            settle("label", known)
-
-    rest = [n for n in free(names) if not _is_index(names[n], values[n]) or len(names) == 1]
-    if "text" not in found:
-        prose = [n for n in rest if len(rest) == 1 or not all(map(is_number, values[n]))]
-        lengths = {n: fmean(map(len, values[n] or [""])) for n in prose}
-        longest = max(prose, key=lengths.__getitem__, default=None)
-        others = [n for n in prose if n != longest]
-        # Beside a text, a column of short or repeating values can only be a label.
-        if longest is not None and all(
-            _is_label(values[n]) or (len(rest) == 2 and 2 * lengths[n] <= lengths[longest])
-            for n in others
-        ):
-            prose = [longest]
-        require(prose, f"{source}: no column holds text ({listing(table.names)}). Set data.text.")
-        settle("text", prose)
-    if labelled and reading.needs_label and "label" not in found:
-        rest = [n for n in rest if n != found["text"]]
+    def take_chosen(self) -> None:
+        for name, columns in self.chosen.items():
+            if isinstance(columns, list) and not self.fields[name].holds_text:
+                self.several[name] = [self._named(name, each) for each in columns]
+            else:
+                self.found[name] = self._named(name, str(columns))
+        used = self._used()
         require(
-            rest,
-            f"{source}: no column holds a label (found: {listing(table.names)}). This task needs "
-            "one beside each text: add a column called label, or choose with data.label.",
+            len(set(used)) == len(used),
+            f"{self.source}: {' and '.join(f'data.{name}' for name in self.chosen)} name the same "
+            "column.",
         )
-        settle("label", rest)
-    if len(found.keys() - {"label"}) == 1 and not chosen and not remembered:
+
+    def take_remembered(self) -> None:
+        remembered = {name: simplify(each) for name, each in self.reading.remembered.items()}
+        all_here = all(self.names.count(each) == 1 for each in remembered.values())
+        if all_here and self.first_text not in self.found:
+            for name, column in remembered.items():
+                if self._lacks(name):
+                    self.found[name] = self.names.index(column)
+
+    def find_texts_by_name(self) -> None:
+        first, *others = self.reading.texts
+        halves = [name for name in others if self.fields[name].pair_names]
+        for name in halves:
+            pairs = [
+                pair
+                for pair in self.fields[name].pair_names
+                if all(len(self._free([each])) == 1 for each in pair)
+            ]
+            if len(pairs) == 1 and self._lacks(first) and self._lacks(name):
+                self.found[first], self.found[name] = map(self.names.index, pairs[0])
+        # A field's own name goes before another's usual one.
+        unpaired = [name for name in others if name not in halves or self.reading.is_required(name)]
+        for name in (first, *unpaired):
+            self._settle(name, self._free([simplify(name)]))
+        for name in (first, *unpaired):
+            self._settle(name, self._free(self.fields[name].names))
+        self._settle(first, self._free(HALF_NAMES))
+
+    def find_others_by_name(self) -> None:
+        for name, field in self.fields.items():
+            if not field.holds_text:
+                known = self._free([simplify(name)]) or self._free(field.names)
+                if len(known) == 1 or self.reading.is_required(name):
+                    self._settle(name, known)
+        known = self._free(["label"]) or self._free(CLASS_NAMES)
+        if not self.reading.targets and self._lacks(self.first_text) and len(known) == 1:
+            self.set_aside = known
+
+    def find_text_by_content(self) -> None:
+        lacking = [name for name in self.reading.texts if self._is_missing(name)]
+        if not self._lacks(self.first_text) or (len(lacking) > 1 and len(self.names) > 1):
+            return
+        rest = self._rest()
+        prose = rest if len(rest) == 1 else self._not_numbers(rest)
+        require(
+            prose,
+            f"{self.source}: no column holds text ({listing(self.table.names)}). "
+            f"Set data.{self.first_text}.",
+        )
+        lengths = {n: fmean(map(len, self.values[n] or [""])) for n in prose}
+        longest = max(prose, key=lengths.__getitem__)
+
+        def is_label(column: int) -> bool:
+            """Beside a text, a column of short or repeating values can only be a label."""
+            is_short = len(rest) == 2 and 2 * lengths[column] <= lengths[longest]
+            return is_short or _is_label(self.values[column])
+
+        is_clear = all(is_label(n) for n in prose if n != longest)
+        self._settle(self.first_text, [longest] if is_clear else prose)
+
+    def find_the_rest(self) -> None:
+        """Fields of several columns, then a lone target in the lone column that is left."""
+        titles = self.table.names
+        for name in filter(self.reading.is_required, self.fields):
+            if name not in self.several:
+                column = titles[self.found[name]] if name in self.found else None
+                free = [n for n in self._free(self.names) if not _is_index(self.names[n])]
+                others = {titles[n]: self.values[n] for n in free}
+                if gathered := self.fields[name].gather(column, others):
+                    self.several[name] = [self._named(name, each) for each in gathered]
+                    self.found.pop(name, None)
+        missing = list(filter(self._is_missing, self.fields))
+        if len(missing) == 1 and self.fields[missing[0]].is_target:
+            self._settle(missing[0], self._rest())
+        # A line that is given to `predict` may hold all of its inputs, with tabs between.
+        if self.reading.needs_targets or len(titles) > 1:
+            for name in filter(self._is_missing, self.fields):
+                raise PlaitError(
+                    f"{self.source}: no column holds the {name} (found: {listing(titles)}), which "
+                    f"this task needs. Add a column called {name}, or choose with data.{name}."
+                )
+
+    def refuse_dropped_text(self) -> None:
+        if sum(name in self.found for name in self.reading.texts) > 1:
+            return
+        text, others = self.found[self.first_text], self._not_numbers(self._rest())
+        partners = [n for n in others if not _is_label(self.values[n])]
         # A name like "question" promises a second text, which must not be dropped unseen.
-        spare = [n for n in rest if n not in found.values() and not _is_label(values[n])]
-        if names[found["text"]] in HALF_NAMES and (
-            partners := [n for n in spare if not all(map(is_number, values[n]))]
-        ):
-            raise _ambiguous(source, table, "text", [found["text"], *partners])
-    if reading.may_pair and "text_pair" not in found and "text" not in chosen:
-        others = [n for n in rest if n not in found.values() and not all(map(is_number, values[n]))]
-        if others:
+        is_told = self.chosen or self.reading.remembered
+        if partners and self.names[text] in HALF_NAMES and not is_told:
+            raise self._ambiguous(self.first_text, [text, *partners])
+        if others and self.reading.may_pair and self.first_text not in self.chosen:
+            first, second = (f"data.{name}" for name in self.reading.texts[:2])
             raise PlaitError(
-                f"{source}: column {table.names[found['text']]} could be paired with "
-                f"{' or '.join(table.names[n] for n in others)}. Name the texts with data.text and "
-                "data.text_pair, or a lone one with data.text."
+                f"{self.source}: column {self.table.names[text]} could be paired with "
+                f"{' or '.join(self.table.names[n] for n in others)}. Name the texts with {first} "
+                f"and {second}, or a lone one with {first}."
             )
-    if not labelled:
-        found.pop("label", None)
-    if table.header is False and reading.data.header is None:
-        where = f"{source}, line {sample[0].line}"
-        if reading.target is Target.LABEL and "label" in found:
-            _refuse_likely_header(where, _lone_first(values[found["label"]]), "a rare label")
+
+    def refuse_unseen_header(self) -> None:
+        reading = self.reading
+        if self.table.header is not False or reading.data.header is not None:
+            return
+        where = f"{self.source}, line {self.sample[0].line}"
+        for name, column in self.found.items():
+            if self.fields[name].stratifies:
+                _refuse_likely_header(where, _lone_first(self.values[column]), "a rare label")
         # A header that is answered as an input puts every answer beside the wrong row.
-        if reading.may_pair or any(not name.isdecimal() for name in remembered.values()):
-            _refuse_likely_header(where, _short_first(values[found["text"]]), "a short text")
-    return found
+        if reading.may_pair or any(not name.isdecimal() for name in reading.remembered.values()):
+            texts = self.values[self.found[self.first_text]]
+            _refuse_likely_header(where, _short_first(texts), "a short text")
+
+    def _lacks(self, name: str) -> bool:
+        return name not in self.found and name not in self.several
+
+    def _is_missing(self, name: str) -> bool:
+        return self._lacks(name) and self.reading.is_required(name)
+
+    def _used(self) -> list[int]:
+        gathered = [column for each in self.several.values() for column in each]
+        return [*self.found.values(), *gathered, *self.set_aside]
+
+    def _free(self, wanted: Sequence[str]) -> list[int]:
+        used = self._used()
+        return [n for n, name in enumerate(self.names) if name in wanted and n not in used]
+
+    def _rest(self) -> list[int]:
+        """The unused columns, other than identifiers and empty ones."""
+        free = self._free(self.names)
+        if len(self.names) == 1:
+            return free
+        return [n for n in free if not _is_index(self.names[n]) and "".join(self.values[n]).strip()]
+
+    def _not_numbers(self, columns: list[int]) -> list[int]:
+        return [n for n in columns if not all(map(is_number, self.values[n]))]
+
+    def _settle(self, name: str, candidates: list[int]) -> None:
+        if self._lacks(name) and len(candidates) > 1:
+            raise self._ambiguous(name, candidates)
+        if self._lacks(name) and candidates:
+            self.found[name] = candidates[0]
+
+    def _named(self, name: str, column: str) -> int:
+        exact = [n for n, each in enumerate(self.table.names) if each == column]
+        matches = exact or [n for n, each in enumerate(self.names) if each == simplify(column)]
+        if len(matches) > 1:
+            raise self._ambiguous(name, matches)
+        if not matches and column.isdecimal() and int(column) < len(self.names):
+            return int(column)
+        require(
+            matches,
+            f"{self.source}: data.{name}={column} names no column. The columns are "
+            f"{listing(self.table.names, 40)}.",
+        )
+        return matches[0]
+
+    def _ambiguous(self, name: str, candidates: list[int]) -> PlaitError:
+        titles = self.table.names
+        sentences = [
+            f"{self.source}: the {name} could be column "
+            f"{' or '.join(titles[n] for n in candidates)}. The columns are {listing(titles, 40)}.",
+            f"Choose by name, or by position from 0, with {self.reading.keys}.",
+        ]
+        if self.table.header is False:
+            sentences.append("No header was recognised: if there is one, set data.header=true.")
+        return PlaitError(" ".join([*sentences, self.fields[name].advice]).rstrip())
 
 
-def _find(source: str, table: Table, role: str, name: str) -> int:
-    exact = [n for n, each in enumerate(table.names) if each == name]
-    matches = exact or [n for n, each in enumerate(table.names) if simplify(each) == simplify(name)]
-    if len(matches) > 1:
-        raise _ambiguous(source, table, role, matches)
-    if not matches and name.isdecimal() and int(name) < len(table.names):
-        return int(name)
-    require(
-        matches,
-        f"{source}: data.{role}={name} names no column. The columns are "
-        f"{listing(table.names, 40)}.",
-    )
-    return matches[0]
-
-
-def _ambiguous(source: str, table: Table, role: str, candidates: list[int]) -> PlaitError:
-    return PlaitError(
-        f"{source}: the {role} could be column {' or '.join(table.names[n] for n in candidates)}. "
-        f"The columns are {listing(table.names, 40)}. Choose by name, or by position from 0, with "
-        "data.text, data.text_pair and data.label."
-        + " No header was recognised: if there is one, set data.header=true."
-        * (table.header is False)
-    )
-
-
-def _is_index(name: str, values: list[str]) -> bool:
-    """An identifier, a row number or an empty column."""
-    named = not name or ID_NAME.fullmatch(name) is not None
-    return named or not any(value.strip() for value in values)
+def _is_index(name: str) -> bool:
+    """Whether a column is an identifier or a row number."""
+    return not name or ID_NAME.fullmatch(name) is not None
 
 
 def _is_label(values: list[str]) -> bool:

@@ -9,15 +9,8 @@ from pathlib import Path
 
 from plait.errors import PlaitError, require
 from plait.sources.decoding import CELL_LIMIT, kind_of, lines, too_long
-from plait.sources.table import (
-    SAMPLE_ROWS,
-    Reading,
-    Record,
-    Table,
-    filled,
-    find_header,
-    table_from_grid,
-)
+from plait.sources.reading import Reading
+from plait.sources.table import SAMPLE_ROWS, Record, Table, filled, find_header, table_from_grid
 
 SEPARATORS = "\t,;|"
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
@@ -71,7 +64,7 @@ def _find_separator(path: Path, head: list[str], reading: Reading) -> str:
     if named:
         return max(named, key=lambda separator: (named[separator], separator == usual))
     best = [each for each, share in regular.items() if share == max(regular.values()) > 0.5]
-    if "\t" in best or not best or (kind_of(path) == ".tsv" and _unlabelled(reading)):
+    if "\t" in best or not best or (kind_of(path) == ".tsv" and not reading.with_targets):
         return "\t" if best else usual
     require(
         len(best) == 1,
@@ -79,10 +72,6 @@ def _find_separator(path: Path, head: list[str], reading: Reading) -> str:
         f"Add a header line, or choose with data.delimiter='{best[-1]}'.",
     )
     return best[0]
-
-
-def _unlabelled(reading: Reading) -> bool:
-    return reading.target == "none" or not reading.needs_label
 
 
 def _survey_tabs(text: Iterable[str]) -> tuple[bool, bool]:

@@ -1,22 +1,19 @@
 """From a table's records to checked rows."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plait.console import say
-from plait.contract.rows import Row, Target
-from plait.errors import PlaitError, require
+from plait.contract.field import Cell, Field, Fields, as_text
+from plait.contract.rows import Row
+from plait.errors import PlaitError
 from plait.sources.columns import choose_columns
-from plait.sources.json_records import as_text
-from plait.sources.table import Reading, Record, Table, is_number, peek
-
-_WIDE_NUMBERS = str.maketrans("０１２３４５６７８９．－＋−", "0123456789.-+-")
+from plait.sources.reading import Reading
+from plait.sources.table import Record, Table, peek
 
 
 class Layout(NamedTuple):
-    columns: dict[str, str]  # the name of the column in each role
+    columns: dict[str, str | list[str]]  # the name of each field's column, or of its several
     header: bool | None
 
 
@@ -25,9 +22,10 @@ class Entry(NamedTuple):
     where: str  # file and line, for messages
     layout: Layout
     continues: bool = False  # the next entry is more of the same row
+    notes: Sequence[str] = ()  # what its fields want counted in the summary
 
 
-class MissingLabel(PlaitError):
+class MissingValue(PlaitError):
     pass
 
 
@@ -36,16 +34,25 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     sample, records = ([], table.records) if named else peek(table.records)
     if not named and not sample:
         return
-    columns = choose_columns(source, table, sample, reading)
-    layout = Layout({role: table.names[column] for role, column in columns.items()}, table.header)
+    columns = {
+        name: column
+        for name, column in choose_columns(source, table, sample, reading).items()
+        if reading.is_required(name) or reading.fields[name].optional
+    }
+    titles = {
+        name: [table.names[n] for n in column] if isinstance(column, list) else table.names[column]
+        for name, column in columns.items()
+    }
+    layout = Layout(titles, table.header)
+    parsers = {
+        name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
+        for name, column in columns.items()
+    }
     inside = False  # of a line that comes in parts
-    blank, unsaid = "", not reading.needs_label
+    blank, unsaid = "", not reading.needs_targets
     for record in records:
         where = f"{source}, {table.unit} {record.line}"
-        cells = {
-            role: record.cells[column] if column < len(record.cells) else None
-            for role, column in columns.items()
-        }
+        cells = {name: _cell(table, record, column) for name, column in columns.items()}
         blank = blank or (f"{source}, line {record.gap}" if record.gap else "")
         if not (inside or record.continues) and _is_empty(record, cells, reading):
             blank = blank or where
@@ -54,84 +61,78 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             say(f"{blank} is blank. Blank lines are skipped.")
             unsaid = False
         inside = record.continues
-        yield Entry(_row(where, cells, table, reading, record.follows), where, layout, inside)
+        values, notes = parse_cells(
+            where, parsers, cells, reading.with_targets, table.decimal_comma
+        )
+        yield Entry(Row(reading.fields, values, 0, record.follows), where, layout, inside, notes)
 
 
-def joined(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """One entry for each row, however long."""
-    parts: list[str] = []
-    for entry in entries:
-        parts.append(entry.row.text)
-        if not entry.continues:
-            yield entry._replace(row=entry.row._replace(text="".join(parts)))
-            parts = []
+def _cell(table: Table, record: Record, column: int | list[int]) -> Any:
+    if isinstance(column, list):
+        return {table.names[each]: _cell(table, record, each) for each in column}
+    return record.cells[column] if column < len(record.cells) else None
 
 
 def _is_empty(record: Record, cells: dict[str, Any], reading: Reading) -> bool:
-    # With nothing to learn from it, a blank text is skipped. With a label, it is still a row.
-    pretraining = reading.target is Target.NONE and reading.needs_label
+    # With nothing to learn from it, a blank text is skipped. With a target, it is still a row.
+    pretraining = reading.needs_targets and not reading.targets
     considered = cells.values() if pretraining else record.cells
     return not any(as_text(cell).strip() for cell in considered if cell != [])
 
 
-def _row(where: str, cells: dict[str, Any], table: Table, reading: Reading, follows: bool) -> Row:
-    label = cells.get("label")
-    if reading.target is Target.TAGS or isinstance(cells["text"], list):
-        if not (isinstance(cells["text"], list) or reading.needs_label):
-            return Row(_text(where, cells["text"], "text"))
-        return _tagged_row(where, cells["text"], label, reading)
-    pair = _text(where, cells["text_pair"], "second text") if "text_pair" in cells else None
-    label = None if label is None else _text(where, label, "label").strip()
-    if reading.target is not Target.NONE and reading.needs_label:
-        if not label:
-            raise MissingLabel(f"{where}: the label is missing. Add it, or remove the row.")
-        if reading.target is Target.NUMBER:
-            label = _number(where, label, table.decimal_comma)
-    return Row(_text(where, cells["text"], "text"), pair, label or None, follows=follows)
+def parse_cells(
+    where: str,
+    fields: Fields,
+    cells: dict[str, Any],
+    with_targets: bool = False,
+    decimal_comma: bool = False,
+) -> tuple[dict[str, Any], list[str]]:
+    """The value of each field that has a cell, and the notes that the fields have made."""
+    values: dict[str, Any] = {}
+    notes: list[str] = []
+    for name, field in fields.items():
+        if name in cells:
+            cell = Cell(name, cells[name], values, notes, with_targets, decimal_comma)
+            values[name] = _parse(where, field, cell)
+    return values, notes
 
 
-def _text(where: str, value: Any, role: str) -> str:
-    if value is None:
-        raise PlaitError(f"{where}: the {role} is missing. Add it, or remove the row.")
-    if isinstance(value, list | dict | bytes):
-        raise PlaitError(
-            f"{where}: the {role} is a {type(value).__name__}, not a single string or number. "
-            "Choose other columns with data.text and data.label."
-        )
-    if isinstance(value, float) and math.isnan(value):
-        return ""
-    text = as_text(value)
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise PlaitError(f"{where}: the {role} holds half of a \\u surrogate pair. Remove it.")
-    return text
+def _parse(where: str, field: Field, cell: Cell) -> Any:
+    if not field.takes_blank and _is_blank(cell.value):
+        if field.optional:
+            return None
+        raise MissingValue(f"{where}: the {cell.name} is missing. Add it, or remove the row.")
+    try:
+        return field.parse(cell)
+    except PlaitError as error:
+        raise PlaitError(f"{where}: {error} {field.advice}".rstrip()) from None
+    except ValueError as error:
+        raise PlaitError(f"{where}: the {cell.name} could not be read: {error}.") from None
 
 
-def _number(where: str, label: str, decimal_comma: bool) -> str:
-    label = label.translate(_WIDE_NUMBERS)
-    if not is_number(label) or ("," in label and not decimal_comma):
-        raise PlaitError(f"{where}: {label!r} is not a number. Write it like 1234.5.")
-    label = label.replace(",", ".")
-    require(abs(float(label)) < 1e18, f"{where}: {label} is too large a target. Rescale it.")
-    return label
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, list):
+        return None in value
+    is_nan = value != value
+    return is_nan or not as_text(value).strip()
 
 
-def _tagged_row(where: str, text: Any, label: Any, reading: Reading) -> Row:
-    def items(value: Any, role: str) -> list[str]:
-        listed = value if isinstance(value, list) else _text(where, value, role).split()
-        return [_text(where, each, role) for each in listed]
+def joined(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """One entry for each row, however long. Only a row of one text comes in parts."""
+    parts: list[str] = []
+    for entry in entries:
+        if entry.continues:
+            parts += entry.row.texts
+        elif parts:
+            yield with_text(entry, "".join(parts + entry.row.texts))
+            parts = []
+        else:
+            yield entry
 
-    words = items(text, "word")
-    if reading.target is Target.NONE or not reading.needs_label:
-        return Row(" ".join(words), words=words)
-    require(
-        reading.target is Target.TAGS,
-        f"{where}: the text is a list of words. Use a task that tags words, or set data.text.",
-    )
-    if label is None or (isinstance(label, list) and None in label):
-        raise MissingLabel(f"{where}: a tag is missing. Give every word one.")
-    tags = [tag.strip() for tag in items(label, "tag")]
-    require(
-        len(words) == len(tags) and all(tags),
-        f"{where}: {len(words)} words but {sum(map(bool, tags))} tags. Give every word one tag.",
-    )
-    return Row(" ".join(words), words=words, tags=tags)
+
+def with_text(entry: Entry, text: str, follows: bool | None = None) -> Entry:
+    """An entry whose row has one value, with this text in place of it."""
+    row = entry.row
+    (name,) = row.values
+    follows = row.follows if follows is None else follows
+    return entry._replace(row=Row(row.fields, {name: text}, row.number, follows))

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from plait.contract.rows import Target
 from plait.errors import PlaitError, counted, listing, require, require_choice
 from plait.sources.decoding import STANDARD_INPUT, fragments, kind_of, lines
 from plait.sources.delimited import read_delimited
 from plait.sources.json_records import read_json_records
-from plait.sources.table import Reading, Record, Table, filled, table_from_grid
+from plait.sources.reading import Reading
+from plait.sources.table import Record, Table, filled, table_from_grid
 
 
 def read_table(path: Path, reading: Reading) -> Table:
@@ -32,8 +32,8 @@ def read_text(path: Path, reading: Reading) -> Table:
     if path is not STANDARD_INPUT:
         filled_lines = filter(str.strip, fragments(path, reading.data.encoding))
         first, *others = list(itertools.islice(filled_lines, 20)) or [""]
-        labelled = reading.needs_label and reading.target is not Target.NONE
-        if reading.target is Target.TAGS:
+        labelled = reading.with_targets
+        if reading.per_word:
             in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
             if labelled or "\t" in first or in_columns:
                 return read_conll(path, reading)
@@ -42,9 +42,10 @@ def read_text(path: Path, reading: Reading) -> Table:
         as_trained = places and all(map(str.isdecimal, places)) and len(cells) > len(places)
         # Nor may any labelled model be shown a column of ids.
         tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
-        single = reading.target is not Target.NONE and reading.remembered.keys() == {"text"}
+        single = reading.targets and len(reading.remembered) == 1
         table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
-        if labelled or table or reading.chosen() or reading.data.delimiter or reading.data.header:
+        described = any(reading.data.columns.values()) or reading.data.delimiter
+        if labelled or table or described or reading.data.header:
             return read_delimited(path, reading)
 
     def records() -> Iterator[Record]:
@@ -73,8 +74,8 @@ def _last_line_ended(parts: Iterator[str]) -> Iterator[str]:
 
 def _is_trained_header(path: Path, line: str, reading: Reading) -> bool:
     """Whether a line is the name of the column that a labelled model was trained on."""
-    name = reading.remembered.get("text", "0")
-    if reading.target is Target.NONE or name.isdecimal() or reading.data.header is False:
+    name = reading.remembered.get(reading.texts[0], "0")
+    if not reading.targets or name.isdecimal() or reading.data.header is False:
         return False
     cells = re.split("[,;\t]", line.rstrip("\r\n"))
     require(
@@ -87,10 +88,12 @@ def _is_trained_header(path: Path, line: str, reading: Reading) -> bool:
 
 def read_conll(path: Path, reading: Reading) -> Table:
     """A word on each line, then its tags; an empty line after each sentence."""
-    word_column, tag_column = reading.data.text or "0", reading.data.label or "-1"
+    chosen = reading.chosen()
+    word_column = str(chosen.get(reading.texts[0], 0))
+    tag_column = str(chosen.get(reading.targets[0], -1) if reading.targets else -1)
     require(
         word_column.isdecimal() and tag_column.lstrip("-").isdecimal(),
-        f"{path} has no column names. Give data.text and data.label as positions from 0.",
+        f"{path} has no column names. Give {reading.keys} as positions from 0.",
     )
 
     def records() -> Iterator[Record]:
@@ -115,7 +118,7 @@ def read_conll(path: Path, reading: Reading) -> Table:
                 words.append(cells[int(word_column)])
                 tags.append(cells[int(tag_column)] if width > 1 else None)
 
-    return Table(["tokens", "tags"], records(), unit="sentence at line")
+    return Table(["tokens", "tags"], records(), unit="sentence at line", is_arranged=True)
 
 
 def read_excel(path: Path, reading: Reading) -> Table:

@@ -15,8 +15,8 @@ from plait.config.schema import DataConfig
 from plait.errors import LOG_IN, PlaitError, require, suggest
 from plait.sources.entries import Entry, entries_of, joined
 from plait.sources.formats import table_from_dicts
+from plait.sources.reading import Reading
 from plait.sources.shards import Shard, Slice, file_shard
-from plait.sources.table import Reading
 
 
 def data_set_commit(name: str, revision: str | None) -> str | None:

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from plait.contract.column_names import simplify
+from plait.contract.field import as_text
 from plait.errors import PlaitError, require
 from plait.sources.decoding import fragments, kind_of, lines
-from plait.sources.table import SAMPLE_ROWS, Reading, Record, Table, simplify, table_from_grid
+from plait.sources.reading import Reading
+from plait.sources.table import SAMPLE_ROWS, Record, Table, table_from_grid
 
 NESTING_LIMIT = 100
 # Numbers keep their spelling: the label 1.10 is not the label 1.1.
@@ -19,9 +22,10 @@ _SPACE = re.compile(r"\s*")
 
 def read_json_records(path: Path, reading: Reading) -> Table:
     encoding = reading.data.encoding
-    first = next((part for part in fragments(path, encoding) if part.strip()), "").strip()
+    line = next((part for part in fragments(path, encoding) if part.strip()), "")
+    first = line.strip()
     # A first line that is a whole object starts JSON lines, whatever the file is called.
-    whole = first[:1] == "{" and first[-1] == "}"
+    whole = first[:1] == "{" and first[-1] == "}" and line[-1] in "\r\n"
     by_line = whole or (kind_of(path) != ".json" and first[:1] != "[" and first != "{")
     values = _by_line(path, encoding) if by_line else _by_document(path, encoding)
     sample = list(itertools.islice(values, SAMPLE_ROWS))
@@ -29,6 +33,16 @@ def read_json_records(path: Path, reading: Reading) -> Table:
     if len(sample) == 1 and (inner := _wrapped(sample[0][1])):
         sample = [(sample[0][0], value) for value in inner]
     values = itertools.chain(sample, values)
+    unit = "line"
+    for name, field in reading.fields.items():
+        wanted = {simplify(name), *field.names}
+        if field.nested and name in reading.chosen():
+            wanted = {simplify(str(reading.chosen()[name]))}
+        if field.nested and (keys := _way_to(wanted, [value for _, value in sample])):
+            inside = (each for _, value in values for each in _records_inside(value, keys))
+            values, unit = enumerate(inside, 1), f"record of {keys[-1]} number"
+            sample = list(itertools.islice(values, SAMPLE_ROWS))
+            values = itertools.chain(sample, values)
     if all(isinstance(value, list) for _, value in sample):
         grid = (Record(line, [as_text(cell) for cell in value]) for line, value in values)
         return table_from_grid(str(path), grid, reading)
@@ -43,13 +57,31 @@ def read_json_records(path: Path, reading: Reading) -> Table:
                 fields = {name: fields.get(name, spelled.get(simplify(name))) for name in names}
             yield Record(line, [fields[name] for name in names])
 
-    return Table(names, records())
+    return Table(names, records(), unit=unit)
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else str(value)
+def _way_to(names: set[str], values: list[Any]) -> list[str] | None:
+    """The keys of the lists, one inside another, that lead to objects with one of these names."""
+    objects = [each for each in values if isinstance(each, dict)]
+    keys = list(dict.fromkeys(key for each in objects for key in each))
+    if names & set(map(simplify, keys)):
+        return []
+    for key in keys:
+        lists = [each[key] for each in objects if isinstance(each.get(key), list)]
+        rest = _way_to(names, [member for each in lists for member in each])
+        if rest is not None:
+            return [key, *rest]
+    return None
+
+
+def _records_inside(value: Any, keys: list[str]) -> Iterator[Any]:
+    """Each innermost object, with the members of those around it."""
+    if not (keys and isinstance(value, dict) and isinstance(value.get(keys[0]), list)):
+        yield value
+        return
+    around = {key: each for key, each in value.items() if key != keys[0]}
+    for inner in value[keys[0]]:
+        yield from _records_inside(around | inner if isinstance(inner, dict) else inner, keys[1:])
 
 
 def _wrapped(value: Any) -> list[Any] | None:

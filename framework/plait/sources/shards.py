@@ -13,7 +13,7 @@ from plait.errors import PlaitError, listing, require, suggest
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
-from plait.sources.table import Reading
+from plait.sources.reading import Reading
 
 ENDLESS = 2**62  # stands in for a number of rows that does not matter
 _say_once = cache(say)  # a run lists its files more than once

@@ -3,60 +3,18 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from plait.config.schema import DataConfig
-from plait.contract.rows import Target
+from plait.contract.column_names import simplify
 from plait.errors import PlaitError, require
+from plait.sources.reading import Reading
 
 SAMPLE_ROWS = 200  # rows looked at to find the header and the columns
 
-TEXT_NAMES = (
-    *("text", "texts", "sentence", "review", "comment", "content", "tweet", "message"),
-    *("document", "tokens", "words", "文本", "内容", "评论", "句子", "正文"),
-)
-PAIR_NAMES = (
-    *(("text", "textpair"), ("texta", "textb"), ("text1", "text2"), ("1string", "2string")),
-    *(("sentence1", "sentence2"), ("sentencea", "sentenceb"), ("question1", "question2")),
-    *(("premise", "hypothesis"), ("question", "sentence"), ("句子1", "句子2")),
-    ("text", "text2"),
-)
-_ANY_LABEL = ("label", "labels", "target", "标签")
-LABEL_NAMES = {
-    Target.LABEL: (
-        *_ANY_LABEL,
-        *("class", "category", "sentiment", "quality", "goldlabel", "isduplicate"),
-        *("类别", "分类", "情感"),
-    ),
-    Target.NUMBER: (*_ANY_LABEL, "score", "rating", "similarity", "value", "分数", "评分"),
-    Target.TAGS: (*_ANY_LABEL, "tags", "nertags", "ner"),
-}
-KNOWN_NAMES = {*TEXT_NAMES, *itertools.chain(*PAIR_NAMES, *LABEL_NAMES.values())}
 ID_NAME = re.compile(r"\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号")
 _TOTAL = re.compile(r"(grand)?totals?|合计|总计")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Everything that decides which rows a file gives."""
-
-    data: DataConfig
-    target: Target
-    needs_label: bool = True  # if not, a label is read only where a column is named as one
-    remembered: dict[str, str] = field(default_factory=dict)  # the columns a model trained on
-    may_pair: bool = False  # so any other column of text could be a second text
-
-    def chosen(self) -> dict[str, str]:
-        named = {role: getattr(self.data, role) for role in ("text", "text_pair", "label")}
-        return {role: name for role, name in named.items() if name is not None}
-
-    def recognised(self, cells: Iterable[Any]) -> int:
-        """How many of these cells name a known or chosen column."""
-        wanted = [*self.chosen().values(), *self.remembered.values()]
-        names = KNOWN_NAMES | {simplify(name) for name in wanted if not name.isdecimal()}
-        return len({simplify(cell) for cell in cells if len(cell) < 100} & names)
 
 
 class Record(NamedTuple):
@@ -74,11 +32,7 @@ class Table:
     header: bool | None = None  # None for formats that name their own fields
     decimal_comma: bool = False
     unit: str = "line"
-
-
-def simplify(name: str) -> str:
-    """A column name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+    is_arranged: bool = False  # its reader has already used the columns that the user chose
 
 
 def is_number(cell: Any) -> bool:
@@ -119,7 +73,8 @@ def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int | None:
         return 0 if known[0] else best
     for column, top in enumerate(rows[titles]):
         below = [row[column] for row in rows[titles + 1 :] if column < len(row) and row[column]]
-        if top.strip() and not is_number(top) and below and all(map(is_number, below)):
+        numeric = is_number(top) or re.fullmatch(r"[\d\s,;|]*", top)  # or a list of numbers
+        if not numeric and below and all(map(is_number, below)):
             return titles
         # A language code may be "id" too, but then it does not stand above values that all differ.
         if column == 0 and ID_NAME.fullmatch(simplify(top)) and len({top, *below}) > len(below) > 0:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from plait.config.compose import to_yaml
-from plait.config.schema import SweepConfig
+from plait.config.schema import SweepConfig, with_values
 from plait.console import command, printable, stdout
 from plait.errors import RunFailed
 from plait.files import write_text
@@ -116,7 +116,6 @@ def _write_best(study: Study, setting: Setting, name: str) -> str:
     config = saved_config(
         study.run_folder(choose(setting.trials, key=lambda each: each.value or 0).number)
     )
-    config.run_dir, config.sweep = None, SweepConfig()
-    config.score_test = study.space.config.score_test
-    write_text(study.folder / f"{name}.yaml", to_yaml(config))
+    alone = {"run_dir": None, "sweep": SweepConfig(), "score_test": study.space.config.score_test}
+    write_text(study.folder / f"{name}.yaml", to_yaml(with_values(config, alone)))
     return command("train", "--config-dir", study.folder, "--config-name", name)

@@ -40,7 +40,7 @@ class Setting:
         return stdev(self.values) if len(self.trials) > 1 else None
 
     @property
-    def yardsticks(self) -> set[str]:
+    def comparison_keys(self) -> set[str]:
         return {each.history["yardstick"] for each in self.trials}
 
 
@@ -74,7 +74,9 @@ def rankings(results: list[TrialResult]) -> list[list[Setting]]:
     groups: list[list[Setting]] = []
     for setting in filter(lambda each: each.trials, settings.values()):
         shared = [
-            group for group in groups if any(each.yardsticks & setting.yardsticks for each in group)
+            group
+            for group in groups
+            if any(each.comparison_keys & setting.comparison_keys for each in group)
         ]
         if shared:
             shared[0].append(setting)

@@ -19,15 +19,13 @@ from optuna.distributions import (
 from plait.config import overrides as typed
 from plait.config.compose import GROUPS, Request, compose, hydra_for
 from plait.config.schema import Config
-from plait.contract.registry import tasks
 from plait.contract.structure import flatten
-from plait.data.corpus import find_shards
+from plait.data.corpus import find_shards, reading_of
 from plait.data.overlap import require_apart
 from plait.engine.comparison import changes_scale
 from plait.errors import PlaitError, require
 from plait.run.resuming import located
 from plait.run.start import check
-from plait.sources.table import Reading
 
 GRID_LIMIT = 10_000
 JOURNAL = "study.journal"
@@ -98,7 +96,7 @@ def read_space(request: Request) -> Space:
 def _require_true_scores(space: Space) -> None:
     config, data = space.config, space.config.data
     if data.hub is None:
-        require_apart(find_shards(data), Reading(data, tasks[config.task["name"]].target))
+        require_apart(find_shards(data), reading_of(config))
     require("data.revision" not in space.dimensions, "Run a sweep for each data.revision.")
     for key in space.dimensions:
         require(

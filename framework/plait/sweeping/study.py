@@ -1,6 +1,5 @@
 """The sweep's record of trials, in Optuna's journal storage."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,17 @@ from optuna.distributions import CategoricalDistribution, IntDistribution, distr
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import Trial, TrialState
 
+from plait.config.schema import as_dict
 from plait.contract.registry import tasks
 from plait.contract.structure import flatten
+from plait.contract.task import is_minimised, main_metric
 from plait.contract.tokenizer import vocabulary_fingerprint
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION
-from plait.engine.comparison import YARDSTICK_VERSION, yardstick
+from plait.engine.comparison import COMPARISON_VERSION, comparison_key
 from plait.engine.folder import RunFolder
 from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
-from plait.model.model import FORMAT_VERSION, require_readable
+from plait.model.blueprint import FORMAT_VERSION, require_readable
 from plait.run.resuming import located, saved_config
 from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
@@ -67,7 +68,7 @@ class Study:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space, self.folder, self.options = space, folder, space.config.sweep
         task = tasks[space.config.task["name"]]
-        minimise = (space.config.monitor or task.objective).endswith(task.minimised)
+        minimise = is_minimised(task, space.config.monitor or main_metric(task))
         _mend_journal(folder / JOURNAL)
         self.optuna = optuna.create_study(
             study_name="plait",
@@ -78,7 +79,7 @@ class Study:
         )
         self._require_same_sweep()
         for trial in self.optuna.get_trials(deepcopy=False):
-            self._renew_yardstick(trial.number)
+            self._renew_comparison_key(trial.number)
         self.grid = space.grid() if self.options.name == "grid" else None
         self.size = (
             len(self.grid) if self.grid else max(self.options.trials, len(self.optuna.trials))
@@ -87,7 +88,7 @@ class Study:
 
     def _require_same_sweep(self) -> None:
         ranges = {key: distribution_to_json(each) for key, each in self.space.dimensions.items()}
-        settings = flatten(dataclasses.asdict(self.space.config))
+        settings = flatten(as_dict(self.space.config))
         settings = {key: value for key, value in settings.items() if key not in FREE_KEYS}
         if "sweep" not in self.optuna.user_attrs:
             described = {"format_version": FORMAT_VERSION, "space": ranges, "settings": settings}
@@ -107,16 +108,16 @@ class Study:
         )
         self.space.dimensions = {key: self.space.dimensions[key] for key in saved["space"]}
 
-    def _renew_yardstick(self, number: int) -> None:
+    def _renew_comparison_key(self, number: int) -> None:
         """So that trials from before an upgrade are ranked with those after it."""
         folder, history = self.run_folder(number), self.history(number)
-        if not history or history.get("yardstick_version") == YARDSTICK_VERSION:
+        if not history or history.get("yardstick_version") == COMPARISON_VERSION:
             return
         tokenizer = folder.model / "tokenizer.json"
         if folder.config.exists() and tokenizer.exists():
             fingerprint = vocabulary_fingerprint(read_backend(tokenizer))
-            history["yardstick"] = yardstick(located(saved_config(folder)), fingerprint)
-            write_json(folder.history, history | {"yardstick_version": YARDSTICK_VERSION})
+            history["yardstick"] = comparison_key(located(saved_config(folder)), fingerprint)
+            write_json(folder.history, history | {"yardstick_version": COMPARISON_VERSION})
 
     def trial_environment(self) -> dict[str, str]:
         """All trials hold out their rows by the rules that the first did, so that they compare."""

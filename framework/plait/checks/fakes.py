@@ -1,0 +1,111 @@
+"""A model of a plugin, and random rows for it: there is nothing in them to learn."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from plait.checks.encoder import FIRST_ORDINARY, VOCABULARY, expect
+from plait.config.schema import Config, TokenizerConfig
+from plait.contract.batch import Batch
+from plait.contract.encoder_spec import Direction
+from plait.contract.field import Fields
+from plait.contract.rows import Example, Row, labels_in
+from plait.contract.tokenizer import Tokenizer
+from plait.data.corpus import reading_of
+from plait.data.plan import Selection
+from plait.data.steps import Collator
+from plait.errors import require
+from plait.model.blueprint import Blueprint
+from plait.model.model import Model
+from plait.run.blueprints import named_tokenizer
+from plait.run.defaults import choose_length
+from plait.sources.entries import parse_cells
+from plait.tokenization.learning import learn_tokenizer
+
+WORDS = [f"w{number}" for number in range(VOCABULARY - FIRST_ORDINARY)]
+LEAST_LENGTH = 16
+
+
+def build(config: Config, direction: Direction, with_task: bool = True) -> Model:
+    """With the tokenizer and the length that training would have, if the config names them."""
+    tokenizer = named_tokenizer(config.tokenizer)
+    tokenizer = tokenizer or learn_tokenizer(TokenizerConfig("word"), WORDS, 0)
+    sizes = max(VOCABULARY, tokenizer.vocab_size), choose_length(config)
+    require(
+        sizes[1] >= LEAST_LENGTH, f"The checks need a data.max_length of {LEAST_LENGTH} or more."
+    )
+    task = config.task if with_task else None
+    blueprint = Blueprint(config.encoder, task, direction, tokenizer, *sizes)
+    torch.manual_seed(0)
+    if not with_task:
+        return Model(blueprint).eval()
+    labels = defaultdict(set)
+    for row in fake_rows(reading_of(config).fields, tokenizer, 1000, seed=8):
+        for name, label in labels_in(row):
+            labels[name].add(label)
+    ordered = {name: tuple(sorted(labels[name])) for name in row.fields if name in labels}
+    model = Model(blueprint.with_labels(ordered))
+    model.task.initialise(model.head, examples_for(model, 64, seed=9), True)
+    model.add_parts()
+    return model.eval()
+
+
+def _words(tokenizer: Tokenizer) -> list[str]:
+    """A few that the tokenizer knows."""
+    ordinary = np.flatnonzero(~tokenizer.is_special).tolist()
+    pieces = (tokenizer.decode([each]).strip() for each in ordinary)
+    return list(itertools.islice(filter(str.isalnum, pieces), len(WORDS)))
+
+
+def fake_rows(
+    fields: Fields,
+    tokenizer: Tokenizer,
+    count: int,
+    seed: int = 0,
+    lengths: tuple[int, int] = (6, 14),
+) -> list[Row]:
+    """Each field makes up a cell and then parses it. An optional second text is left out."""
+    generator, words, rows = np.random.default_rng(seed), _words(tokenizer), []
+    fields_used = {name: n for name, n in fields.items() if not (n.optional and n.pair_names)}
+    for number in range(count):
+        cells: dict[str, Any] = {}
+        values: dict[str, Any] = {}
+        for name, field in fields_used.items():
+            drawn = generator.integers(len(words), size=generator.integers(*lengths))
+            cells[name] = field.fake(generator, [words[each] for each in drawn], values)
+            values, _ = parse_cells("A made-up row", fields, cells, with_targets=True)
+        rows.append(Row(fields, values, number))
+    return rows
+
+
+def rows_for(
+    model: Model, count: int, seed: int = 0, lengths: tuple[int, int] = (6, 14)
+) -> list[Row]:
+    return fake_rows(model.fields, model.tokenizer, count, seed, lengths)
+
+
+def examples_for(
+    model: Model, count: int, seed: int = 0, lengths: tuple[int, int] = (6, 14)
+) -> list[Example]:
+    rows = rows_for(model, count, seed, lengths)
+    examples = list(model.task.prepare(rows))
+    if len(examples) < count:  # it packs rows together, and the checks need several examples
+        examples = [each for row in rows for each in model.task.prepare([row])] or examples
+    expect(examples, "prepare gave no examples for rows of ordinary words.")
+    return examples
+
+
+def batches_of(
+    model: Model,
+    examples: list[Example],
+    size: int | None = None,
+    seed: int = 0,
+    training: bool = True,
+) -> Sequence[Batch]:
+    seeds = [(seed, number) for number in range(len(examples))]
+    collate = Collator(model.task, training, size)
+    return collate(Selection(examples, seeds), 0.5 if training else 1.0).batches

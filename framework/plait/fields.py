@@ -1,0 +1,95 @@
+"""The targets that many tasks share. They are fields like any plugin's: no stage relies on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plait.contract.column_names import CLASS_NAMES, NUMBER_NAMES, TAG_NAMES
+from plait.contract.field import Cell, Field
+from plait.contract.texts import Text
+from plait.errors import PlaitError, require
+from plait.sources.table import is_number
+
+_WIDE_NUMBERS = str.maketrans("０１２３４５６７８９．－＋−", "0123456789.-+-")
+
+
+class Label(Field):
+    """One name from a closed set."""
+
+    names = CLASS_NAMES
+    is_target = stratifies = True
+
+    def parse(self, cell: Cell) -> Any:
+        return cell.text().strip()
+
+    def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
+        return str(generator.choice(["one", "two", "three"]))
+
+    def labels(self, value: Any) -> list[str]:
+        return [value]
+
+
+class Number(Field):
+    """A number, kept as a string that `float` accepts."""
+
+    names = NUMBER_NAMES
+    is_target = True
+
+    def parse(self, cell: Cell) -> Any:
+        number = cell.text().strip().translate(_WIDE_NUMBERS)
+        if not is_number(number) or ("," in number and not cell.decimal_comma):
+            raise PlaitError(f"{number!r} is not a number. Write it like 1234.5.")
+        number = number.replace(",", ".")
+        require(abs(float(number)) < 1e18, f"{number} is too large a target. Rescale it.")
+        return number
+
+    def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
+        return str(generator.normal())
+
+    def magnitude(self, value: Any) -> float:
+        return float(value)
+
+
+def _items(cell: Cell, noun: str) -> list[str]:
+    items = cell.value if isinstance(cell.value, list) else cell.text().split()
+    return [cell.text_of(each, noun) for each in items]
+
+
+class Words(Text):
+    """A list of words. In `predict` it may be a string, for the task to cut."""
+
+    per_word = True
+
+    def parse(self, cell: Cell) -> Any:
+        if isinstance(cell.value, list) or cell.with_targets:
+            return _items(cell, "word")
+        return cell.text()
+
+    def texts(self, value: Any) -> list[str]:
+        return [value if isinstance(value, str) else " ".join(value)]
+
+    def show(self, name: str, value: Any) -> dict[str, Any]:
+        return {name: self.texts(value)[0], "words": value}
+
+
+class Tags(Field):
+    """One name from a closed set for each of the `Words` in the field that `of` names."""
+
+    names = TAG_NAMES
+    is_target = per_word = True
+    of = "text"
+
+    def parse(self, cell: Cell) -> Any:
+        words, tags = cell.row[self.of], [tag.strip() for tag in _items(cell, "tag")]
+        require(
+            len(words) == len(tags) and all(tags),
+            f"{len(words)} words but {sum(map(bool, tags))} tags. Give every word one tag.",
+        )
+        return tags
+
+    def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
+        return generator.choice(["O", "B-one", "B-two"], len(row[self.of])).tolist()
+
+    def labels(self, value: Any) -> list[str]:
+        return list(value)

@@ -1,0 +1,112 @@
+"""All that is needed to build a model again, other than its weights."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from plait.contract.encoder import Encoder
+from plait.contract.encoder_spec import Direction, EncoderSpec
+from plait.contract.registry import encoders, tasks
+from plait.contract.task import Task, TaskSpec
+from plait.contract.tokenizer import SpecialTokens, Tokenizer
+from plait.errors import PlaitError, require
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    encoder: dict[str, Any]  # a plugin's name and all its options
+    task: dict[str, Any] | None  # None for a published encoder that came without a head
+    direction: Direction
+    tokenizer: Tokenizer
+    vocab_size: int
+    max_length: int
+    labels: tuple[str, ...] = ()  # of the task's first field that has any
+    columns: dict[str, Any] = field(default_factory=dict)  # where training found each field
+    untrained: tuple[str, ...] = ()  # parameters that no loss has ever reached
+    other_labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by field
+    inherited_length: int = 0  # what the encoder was built for, if it came from another model
+
+    @property
+    def encoder_spec(self) -> EncoderSpec:
+        # Its weights may be sized by the length, so shorter rows do not make it any smaller.
+        length = max(self.max_length, self.inherited_length)
+        return EncoderSpec(self.vocab_size, length, self.direction, self.tokenizer.pad_id)
+
+    def with_length(self, length: int) -> "Blueprint":
+        """The same encoder, for rows of another length."""
+        changed = replace(self, max_length=length, inherited_length=self.encoder_spec.max_length)
+        plugin, config = encoders.configure(self.encoder)
+        plugin.validate(config, changed.encoder_spec)
+        return changed
+
+    def with_labels(self, labels: dict[str, tuple[str, ...]]) -> "Blueprint":
+        """`labels` are by field. A saved head keeps its own order of the same ones."""
+
+        def ordered(saved: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+            return saved if sorted(saved) == sorted(new) else new
+
+        first, *others = labels or [""]
+        return replace(
+            self,
+            labels=ordered(self.labels, labels.get(first, ())),
+            other_labels={n: ordered(self.other_labels.get(n, ()), labels[n]) for n in others},
+        )
+
+    def build_task(self) -> Task:
+        assert self.task is not None
+        plugin, config = tasks.configure(self.task)
+        sizes = self.vocab_size, self.max_length
+        return plugin(config, TaskSpec(self.tokenizer, *sizes, self.labels, self.other_labels))
+
+    def describe(self) -> dict[str, Any]:
+        """The content of model.json."""
+        plain = {key: value for key, value in vars(self).items() if key != "tokenizer"}
+        return {
+            "format_version": FORMAT_VERSION,
+            **plain,
+            "direction": str(self.direction),
+            "special_tokens": asdict(self.tokenizer.special),
+        }
+
+    @classmethod
+    def restore(cls, described: dict[str, Any], tokenizer: str, source: object) -> "Blueprint":
+        require_readable(described, source)
+        try:
+            return cls(
+                described["encoder"],
+                described["task"],
+                Direction(described["direction"]),
+                Tokenizer(tokenizer, SpecialTokens(**described["special_tokens"])),
+                described["vocab_size"],
+                described["max_length"],
+                tuple(described["labels"]),
+                described["columns"],
+                tuple(described["untrained"]),
+                {name: tuple(each) for name, each in described.get("other_labels", {}).items()},
+                described.get("inherited_length", 0),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None
+
+
+def require_readable(saved: dict[str, Any], source: object, newest: int = FORMAT_VERSION) -> None:
+    version = saved.get("format_version")
+    require(
+        version in range(1, newest + 1),
+        f"{source} has format version {version}, and this Plait reads up to version {newest}. "
+        "Upgrade Plait.",
+    )
+
+
+def choose_direction(encoder: type[Encoder], task: type[Task]) -> Direction:
+    for direction in task.directions:
+        if direction in encoder.directions:
+            return direction
+    fitting = [
+        each.name for each in encoders.usable() if set(each.directions) & set(task.directions)
+    ]
+    raise PlaitError(
+        f"task={task.name} needs a {' or '.join(task.directions)} encoder, and {encoder.name} is "
+        f"{' or '.join(encoder.directions)} only. These fit: {', '.join(fitting)}."
+    )

@@ -1,0 +1,64 @@
+"""What `predict` and `encode` are given in Python, as rows of the task's fields."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.contract.field import Fields
+from plait.contract.rows import Row
+from plait.errors import listing, require
+from plait.sources.entries import parse_cells
+
+Inputs = str | Iterable[str | Sequence[str] | Mapping[str, Any]]
+
+
+def input_names(fields: Fields, required: bool = False) -> list[str]:
+    """The fields that a prediction is made from, or only those that it cannot do without."""
+    return [
+        name
+        for name, each in fields.items()
+        if not (each.is_target or (required and each.optional))
+    ]
+
+
+def row_of(cells: Sequence[Any], fields: Fields, where: str) -> Row:
+    """A row from a cell for each of its first inputs, in the task's order."""
+    names = input_names(fields)
+    taken = "one text, not a pair" if len(names) == 1 else f"only {listing(names)}"
+    require(len(cells) <= len(names), f"{where}: this model takes {taken}.")
+    return Row(fields, parse_cells(where, fields, dict(zip(names, cells, strict=False)))[0])
+
+
+def is_pair(value: Any) -> bool:
+    return _is_texts(value) and len(value) == 2
+
+
+def _is_texts(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple | np.ndarray) else ()
+    return len(parts) > 1 and all(isinstance(part, str) for part in parts)
+
+
+def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
+    kind, names = type(inputs).__name__, input_names(fields)
+    # Iterating over most tables gives the names of their columns.
+    require(
+        not (isinstance(inputs, Mapping) or hasattr(inputs, "columns")),
+        f'Give a list of inputs, not a whole {kind}: one column, as in table["text"], or pairs, as '
+        'in zip(table["a"], table["b"]).',
+    )
+    require(
+        not isinstance(inputs, set | frozenset),
+        f"A {kind} has no order by which to match the answers to the texts. Give a list.",
+    )
+    require(isinstance(inputs, Iterable), f"Give a text or a list of them, not a {kind}.")
+    for number, each in enumerate([inputs] if isinstance(inputs, str) else inputs, 1):
+        where = f"Input {number}"
+        if isinstance(each, Mapping) and names[0] in each and set(each) <= set(names):
+            yield Row(fields, parse_cells(where, fields, dict(each))[0])
+            continue
+        require(
+            isinstance(each, str) or _is_texts(each),
+            f"{each!r} is neither a string, nor a pair of strings, nor a dict of {listing(names)}.",
+        )
+        yield row_of([each] if isinstance(each, str) else list(each), fields, where)

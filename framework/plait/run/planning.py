@@ -1,0 +1,170 @@
+"""From a config to a plan. Each stage reads only what the stages before it returned."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from plait.config.schema import Config, with_values
+from plait.console import say
+from plait.contract.task import main_metric
+from plait.data.cache import trim_cache
+from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, reading_of
+from plait.data.examples import Examples, prepare_examples
+from plait.data.plan import BatchPlan
+from plait.data.steps import Collator, Step
+from plait.data.summary import summarise
+from plait.engine.optim import Layers, layers_of
+from plait.engine.plan import Plan
+from plait.engine.probe import probe
+from plait.engine.scoring import evaluation_plan, limited
+from plait.errors import require
+from plait.interop.opening import open_model
+from plait.model.model import Model
+from plait.model.transfer import transfer
+from plait.run import defaults
+from plait.run.blueprints import inherited_blueprint, new_blueprint, restored_blueprint
+
+Checkpoint = dict[str, Any] | None
+
+
+def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
+    source = blueprint = None
+    if defaults.is_pretrained(config) and not checkpoint:
+        source = open_model(config.encoder["path"], config.encoder["revision"])
+        blueprint = inherited_blueprint(config, source)  # it may refuse, so it comes first
+    corpus = _read(config, checkpoint)
+    if checkpoint:
+        blueprint = restored_blueprint(config, checkpoint, corpus)
+    blueprint = (blueprint or new_blueprint(config, corpus)).with_labels(corpus.labels)
+
+    torch.manual_seed(config.seed)
+    model = Model(replace(blueprint, columns=corpus.whole_train.columns))
+    examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
+    new = _fill(model, config, source, checkpoint, examples["train"])
+
+    train, lanes = examples["train"], model.task.carries_state(model.encoder)
+    batches = BatchPlan(train.take, len(train), config.batch_size, config.seed, lanes)
+    limit = limited(batches.steps_per_epoch, config.trainer.limit_train_batches)
+    batches = replace(batches, limit=limit)
+    # A stream counts as one epoch.
+    epoch = (config.trainer.max_steps or 1) if corpus.stream else batches.steps_per_epoch
+    epochs = defaults.choose_epochs(config, epoch)
+    steps = defaults.count_steps(config, epochs, epoch)
+    interval = defaults.choose_interval(config, steps, epoch)
+    monitor = config.monitor or main_metric(model.task)
+    chosen = {
+        "data.max_length": blueprint.max_length,
+        "tokenizer": defaults.choose_tokenizer(config),
+        "optim.lr": defaults.choose_rate(config, model.encoder),
+        "trainer.max_epochs": epochs,
+        "trainer.val_check_interval": interval,
+        "monitor": monitor,
+    }
+    in_epochs = (config.trainer.check_val_every_n_epoch or 1) * batches.steps_per_epoch
+
+    is_version_1 = corpus.data_version == 1
+    layers = _version_1_layers(model) if is_version_1 else _layers(model, config)
+    unreached = _freeze(model, examples, new, tries_training=not is_version_1)
+    if config.optim.freeze_encoder:  # only now: what the head learns to read is part of the model
+        model.encoder.requires_grad_(False)
+    if config.compile:
+        model.encoder.compile_layers()
+    return Plan(
+        config=with_values(config, chosen),
+        model=model,
+        corpus=corpus,
+        examples=examples,
+        batches=batches,
+        steps=steps,
+        validation_interval=interval or in_epochs,
+        monitor=monitor,
+        layers=layers,
+        unreached=() if config.optim.freeze_encoder or is_version_1 else unreached,
+    )
+
+
+def _read(config: Config, checkpoint: Checkpoint) -> Corpus:
+    version = int(os.environ.get(STUDY_DATA_VERSION, DATA_VERSION))
+    version = checkpoint["data_version"] if checkpoint else version
+    corpus = load_corpus(config.data, reading_of(config), config.seed, data_version=version)
+    for line in summarise(corpus):
+        say(line)
+    return corpus
+
+
+def _prepare(model: Model, corpus: Corpus, foreign: bool) -> dict[str, Examples]:
+    """`foreign` says that the tokenizer was not learned from this corpus."""
+    examples = {name: prepare_examples(split, model.task) for name, split in corpus.splits.items()}
+    trim_cache()
+    say(f"tokenizer: {model.blueprint.tokenizer.vocab_size:,} pieces")
+    for name, prepared in examples.items():
+        say(f"  {name}: {prepared.describe()}")
+    counts = examples["train"].counts
+    require(
+        not foreign or counts["unknown"] <= counts["tokens"] / 2,
+        "Most of the training text is [UNK]: the tokenizer was made for another language. Start "
+        "from a model of this one, or pretrain on text like yours.",
+    )
+    return examples
+
+
+def _fill(
+    model: Model, config: Config, source: Model | None, checkpoint: Checkpoint, train: Examples
+) -> tuple[str, ...]:
+    """Give the model its first weights. Returns the parameters that have never been trained."""
+    new, kept_head = tuple(dict(model.named_parameters())), False
+    if source:
+        kept_head, new, description = transfer(source, model)
+        say(f"Loaded from {config.encoder['path']}: {description}.")
+    has_targets = any(each.is_target for each in model.fields.values())  # rare ones count too
+    model.task.initialise(model.head, train.sample(whole=has_targets), not kept_head)
+    model.add_parts()
+    if not checkpoint:
+        return new
+    model.load_weights(checkpoint["weights"], "the checkpoint", parts=True)
+    return model.blueprint.untrained
+
+
+def trial_step(model: Model, examples: Examples, progress: float | None = None) -> Step:
+    """The first two examples, as in training at some `progress` or else as in evaluation."""
+    first = evaluation_plan(model, examples, 2)[0]
+    collate = Collator(model.task, training=progress is not None)
+    return collate(
+        first._replace(examples=first.examples[:2]), 1.0 if progress is None else progress
+    )
+
+
+def _freeze(
+    model: Model, examples: dict[str, Examples], new: tuple[str, ...], tries_training: bool
+) -> tuple[str, ...]:
+    """Freeze the parameters that no loss reaches, and return them."""
+    (held_out,) = trial_step(model, examples["validation"]).batches
+    stages = (0.0, 1.0) if tries_training else ()
+    training = [trial_step(model, examples["train"], progress).batches[0] for progress in stages]
+    unreached = probe(model, held_out, training)
+    for name in unreached:
+        model.get_parameter(name).requires_grad_(False)
+    frozen = {name: each for name, each in model.named_parameters() if not each.requires_grad}
+    # A constant that is frozen at zero, like a bias that a formula lacks, waits for no training.
+    waiting = {name.rpartition(".")[0] for name, each in frozen.items() if each.any()}
+    model.mark_untrained(n for n in new if n in frozen and n.rpartition(".")[0] in waiting)
+    return unreached
+
+
+def _layers(model: Model, config: Config) -> Layers:
+    layers = layers_of(model.encoder)
+    require(
+        layers or config.optim.layer_decay == 1,
+        f"optim.layer_decay needs to know the layers of the encoder {model.encoder.name}. Have its "
+        "blocks() return them, or leave optim.layer_decay out.",
+    )
+    return layers
+
+
+def _version_1_layers(model: Model) -> Layers:
+    """A checkpoint's optimiser holds its parameters in the groups that its run began with."""
+    lists = [each for each in model.encoder.children() if isinstance(each, nn.ModuleList)]
+    return [list(layer.parameters()) for first in lists[:1] for layer in first]

@@ -1,0 +1,73 @@
+"""Everything that decides which rows a file gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from plait.config.schema import DataConfig
+from plait.contract.column_names import HEADER_NAMES, simplify
+from plait.contract.field import Fields
+from plait.errors import require
+
+
+@dataclass(frozen=True)
+class Reading:
+    data: DataConfig
+    fields: Fields
+    group_by: str | None = None
+    needs_targets: bool = True  # if not, they are read only where optional
+    remembered: dict[str, str] = field(default_factory=dict)  # the columns a model trained on
+    may_pair: bool = False  # so any other column of text could be a second text
+
+    def __post_init__(self) -> None:
+        # A labelled table may serve as plain text, and keep the keys that name its columns.
+        for name, column in self.data.columns.items() if self.with_targets else ():
+            require(
+                column is None or name in self.fields,
+                f"This task has no field {name}, so data.{name} means nothing. It takes "
+                f"{self.keys}.",
+            )
+
+    @cached_property
+    def targets(self) -> list[str]:
+        return [name for name, each in self.fields.items() if each.is_target]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [name for name, each in self.fields.items() if each.holds_text]
+
+    @cached_property
+    def with_targets(self) -> bool:
+        return self.needs_targets and bool(self.targets)
+
+    @cached_property
+    def per_word(self) -> bool:
+        return any(each.per_word for each in self.fields.values())
+
+    @property
+    def keys(self) -> str:
+        """The keys that choose columns, for a message."""
+        *others, last = (f"data.{name}" for name in self.fields)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    def is_required(self, name: str) -> bool:
+        each = self.fields[name]
+        return not each.optional and (self.needs_targets or not each.is_target)
+
+    def chosen(self) -> dict[str, Any]:
+        columns = self.data.columns
+        return {name: columns[name] for name in self.fields if columns.get(name) is not None}
+
+    def recognised(self, cells: Iterable[Any]) -> int:
+        """How many of these cells name a known or chosen column."""
+        return len({simplify(cell) for cell in cells if len(cell) < 100} & self._header_names)
+
+    @cached_property
+    def _header_names(self) -> set[str]:
+        named = list(self.remembered.values())
+        for column in filter(None, self.data.columns.values()):
+            named += column if isinstance(column, list) else [column]
+        for name, each in self.fields.items():
+            named += [name, *each.names]
+        return HEADER_NAMES | {simplify(name) for name in named if not name.isdecimal()}

@@ -1,0 +1,44 @@
+"""Several labels in one cell: reading them, and telling them from one label with a comma in it."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+SEPARATORS = "|;；,，、"  # the likelier to stand inside a label, the later
+
+
+def listed_in(text: str) -> list[Any] | None:
+    """The items of a list as pandas, NumPy or JSON writes it into a cell."""
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return None
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+    item = rf"{quoted}|-?\d+(?:\.\d*)?"
+    if re.sub(item, "", text[1:-1]).strip(", \n"):
+        return None
+    found = re.findall(item, text[1:-1])
+    try:
+        return [ast.literal_eval(each) if each[0] in "'\"" else each for each in found]
+    except SyntaxError:
+        return None
+
+
+def first_joined(labels: Collection[str], separators: str) -> str | None:
+    """A label that is made of others, if there is one.
+
+    Each of its parts stands in another label too, and one of them alone or in another place. So
+    `Arts, Crafts` is none, nor is `sport|golf` beside `sport|tennis`.
+    """
+    pattern = f"[{re.escape(separators)}]"
+    divided = {label: [part.strip() for part in re.split(pattern, label)] for label in labels}
+    places = defaultdict(list)
+    for parts in divided.values():
+        for place, part in enumerate(parts):
+            places[part].append(place if len(parts) > 1 else None)
+    for label, parts in divided.items():
+        recur = len(parts) > 1 and all(len(places[part]) > 1 for part in parts)
+        if recur and any(len(set(places[part])) > 1 for part in parts):
+            return label
+    return None
