@@ -25,6 +25,7 @@ ROOT = Path(__file__).parent.parent
 PLAIT = [sys.executable, "-m", "plait"]
 TASKS = [
     *("lm", "mlm", "classification", "regression", "token_classification"),
+    *("multi_label", "question_answering"),
 ]
 QUICK = [
     "batch_size=8",

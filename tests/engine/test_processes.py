@@ -33,6 +33,8 @@ CASES = [
     ("lstm", "classification"),
     ("modernbert", "regression"),
     ("bert", "token_classification", "task.crf=true"),
+    ("bert", "multi_label"),
+    ("bert", "question_answering"),
 ]
 
 SCRIPT = """

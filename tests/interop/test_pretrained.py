@@ -19,6 +19,8 @@ AUTO = {
     "regression": "SequenceClassification",
     "token_classification": "TokenClassification",
     "lm": "CausalLM",
+    "multi_label": "SequenceClassification",
+    "question_answering": "QuestionAnswering",
 }
 
 

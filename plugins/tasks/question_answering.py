@@ -1,0 +1,352 @@
+"""Extractive question answering: the answer is a span of the context, or there is none."""
+
+import ast
+import itertools
+import math
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from plait import (
+    Batch,
+    Cell,
+    Defaults,
+    Direction,
+    Encoder,
+    Example,
+    Field,
+    HeadKind,
+    LinearHead,
+    Metric,
+    PlaitError,
+    Records,
+    Row,
+    Task,
+    TaskOutput,
+    Text,
+    require,
+    require_positive,
+    short,
+    tasks,
+)
+
+from ._segmenting import HAN
+
+START_NAMES = ("answerstart", "answerstarts", "start", "startindex", "startposition", "答案位置")
+QUESTION_TOKENS = 64  # at most
+Offsets = list[tuple[int, int]]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+class Answers(Field):
+    """A list of {"text", "start"}, of which any one is right. It is empty if there is no answer."""
+
+    names = ("answer", "answertext", "答案")
+    is_target = takes_blank = True
+
+    def gather(self, column: str | None, others: Mapping[str, Sequence[str]]) -> list[str]:
+        beside = [name for name in others if _plain(name) in (*START_NAMES, "isimpossible")]
+        return [column, *beside] if column and beside else []
+
+    def parse(self, cell: Cell) -> list[dict[str, Any]]:
+        context = cell.row["context"]
+        answers: list[dict[str, Any]] = []
+        for text, start in self._written(cell.value, None, context):
+            if text.strip():
+                answers.append({"text": text.strip(), "start": _locate(text, start, context, cell)})
+        if not answers:
+            cell.notes.append("with no answer")
+        elif all(each["start"] is None for each in answers):
+            raise PlaitError(
+                f"the answer {short(answers[0]['text'], 60)!r} does not occur in its context. "
+                "Write it exactly as the context does, or remove the question."
+            )
+        return answers
+
+    def _written(self, value: Any, start: Any, context: str) -> Iterator[tuple[str, int | None]]:
+        """Each answer's text and offset, however a cell nests them."""
+        if isinstance(value, str) and value[:1] in ("[", "{") and value not in context:
+            with suppress(ValueError, SyntaxError):  # a list or a dict that was saved to a table
+                value = ast.literal_eval(re.sub(r"array\((\[.*?\]),\s+dtype=\w+\)", r"\1", value))
+        if isinstance(value, dict):
+            parts = {_plain(key): each for key, each in value.items()}
+            if str(parts.pop("isimpossible", "")).lower() not in ("true", "1"):
+                start = next((parts.pop(name) for name in START_NAMES if name in parts), None)
+                text = parts.get("text", next(iter(parts.values()), None))
+                yield from self._written(text, start, context)
+        elif isinstance(value, list):
+            if isinstance(start, str):
+                start = re.findall(r"-?\d+", start)
+            starts = start if isinstance(start, list) else [start]
+            for each, own in itertools.zip_longest(value, starts[: len(value)]):
+                yield from self._written(each, own, context)
+        elif value is not None:
+            offset = "" if start is None else Cell.text_of(start, "offset").strip()
+            yield Cell.text_of(value, "answer"), int(float(offset)) if offset else None
+
+    def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
+        spans = [each.span() for each in re.finditer(r"\S+", row["context"])]
+        start, end = spans[generator.integers(len(spans))]
+        answer = {"text": row["context"][start:end], "answer_start": start}
+        return [answer] if generator.random() < 0.9 else []
+
+
+def _locate(text: str, start: int | None, context: str, cell: Cell) -> int | None:
+    """Where an answer stands: at its offset or, failing that, at the nearest place that has it."""
+    if start is not None and start >= 0 and context.startswith(text, start):
+        return start + len(text) - len(text.lstrip())
+    escaped = re.escape(text.strip())
+    # Inside a longer word is the last resort.
+    places = [each.start() for each in re.finditer(rf"(?a)(?<!\w){escaped}(?!\w)", context)]
+    places = places or [each.start() for each in re.finditer(escaped, context)]
+    if not places:
+        cell.notes.append("with one of several answers that is not in the context")
+    elif start is not None:
+        cell.notes.append("with an offset that missed its answer, and was mended")
+    elif len(places) > 1:
+        cell.notes.append("with no offset for an answer that recurs, so its first place is taken")
+    return min(places, key=lambda place: abs(place - (start or 0)), default=None)
+
+
+class SpanHead(LinearHead):
+    abstains: Tensor  # 1 if training had questions with no answer
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder, "question_answering", 2)
+        self.register_buffer("abstains", torch.zeros(()))
+
+
+@tasks.register("question_answering")
+class QuestionAnswering(Task):
+    """Scores each token of the context as a start and as an end. [CLS] stands for "not here"."""
+
+    fields = {
+        "question": Text(names=("questions", "query", "问题"), nested=True),
+        "context": Text(
+            names=("passage", "paragraph", "document", "text", "文章", "段落", "上下文")
+        ),
+        "answers": Answers(),
+    }
+    group_by = "context"
+    metrics = {
+        name: Metric(higher_is_better=True)
+        for name in ("f1", "exact_match", "has_answer_f1", "no_answer_accuracy")
+    }
+    head_kind = HeadKind.SPAN
+    directions = (Direction.BIDIRECTIONAL,)
+    training_options = ("max_answer_tokens",)
+    exported_buffers = ("abstains",)
+
+    @dataclass
+    class Config:
+        overlap: int = 128  # tokens that two windows share, up to half of one
+        max_answer_tokens: int = 30
+
+        def __post_init__(self) -> None:
+            require(self.overlap >= 0, f"task.overlap={self.overlap} cannot be negative.")
+            require_positive("task.", self, "max_answer_tokens")
+
+    @dataclass
+    class Options:
+        allow_empty: bool | None = field(
+            default=None, metadata={"help": "true or false: whether no answer may be the answer"}
+        )
+
+    @classmethod
+    def defaults(cls, pretrained: bool) -> Defaults:
+        return super().defaults(pretrained)._replace(max_length=384)
+
+    def _contexts(self, rows: Sequence[Row]) -> list[tuple[list[int], Offsets]]:
+        distinct = list(dict.fromkeys(row.context for row in rows))
+        encoded = dict(zip(distinct, self.tokenizer.encode_with_offsets(distinct), strict=True))
+        return [encoded[row.context] for row in rows]
+
+    def _windows(self, question: list[int], context: list[int]) -> Iterator[Example]:
+        """`first` is the column of a window's context, and `skipped` the tokens before that."""
+        asked = question[: min(QUESTION_TOKENS, (self.spec.max_length - 3) // 2)]
+        room = self.spec.max_length - 3 - len(asked)
+        overlap = min(self.config.overlap, room // 2)
+        for skipped in range(0, max(1, len(context) - overlap), room - overlap):
+            framed = self.tokenizer.frame(asked, context[skipped : skipped + room])
+            place = {"first": len(asked) + 2, "skipped": skipped}
+            yield framed | place | {"truncated": len(asked) < len(question)}
+
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        questions = self.tokenizer.encode([row.question for row in rows])
+        for row, question, (ids, offsets) in zip(
+            rows, questions, self._contexts(rows), strict=True
+        ):
+            tokens = _tokens_of(row.answers, offsets)
+            windows = list(self._windows(question, ids))
+            for window in windows:
+                size = len(window["ids"]) - window["first"] - 1
+                span = [token - window["skipped"] + 1 for token in tokens]
+                window["span"] = span if span and span[0] >= 1 and span[1] <= size else [0, 0]
+                window |= {"row": row.number, "has_answer": bool(row.answers)}
+            if row.answers and not any(window["span"][0] for window in windows):
+                windows[0]["truncated"] = True  # no window holds the whole answer
+            yield from windows
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        """A window's candidates are [CLS] and then its context. `places` puts them in a grid."""
+        tokens = self.pad(examples)
+        columns = [[0, *range(each["first"], len(each["ids"]) - 1)] for each in examples]
+        targets = {
+            "positions": tokens.positions(columns),
+            "places": tokens.positions(range(len(each)) for each in columns),
+            "candidates": torch.tensor(list(map(len, columns))),
+            **{key: torch.tensor([n[key] for n in examples]) for key in ("span", "skipped", "row")},
+        }
+        return Batch(tokens, targets, {"span": len(examples)})
+
+    def build_head(self, encoder: Encoder) -> nn.Module:
+        return SpanHead(encoder)
+
+    def initialise(self, head: SpanHead, examples: Iterable[Example], new: bool) -> None:
+        kinds = {each["has_answer"] for each in examples}
+        require(True in kinds, "No training question has an answer. Check data.answers.")
+        head.abstains.fill_(False in kinds)
+
+    def _log_probabilities(self, encoder: Encoder, head: SpanHead, batch: Batch) -> Tensor:
+        """(windows, candidates, 2): that the answer starts at each, and that it ends there."""
+        logits = head(encoder.pick(batch.tokens, batch.targets["positions"])).to(head.prior.dtype)
+        grid: Tensor = logits.new_full((batch.tokens.ids.numel(), 2), -torch.inf)
+        grid = grid.index_copy(0, batch.targets["places"], logits)
+        return grid.view(*batch.tokens.ids.shape, 2).log_softmax(1)
+
+    def _best_spans(self, scores: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Each window's likeliest span, by the context's own tokens, and its score for none."""
+        longest = min(self.config.max_answer_tokens, scores.shape[1])
+        starts, ends = scores[:, 1:].unbind(2)
+        ends = F.pad(ends, (0, longest - 1), value=-torch.inf).unfold(1, longest, 1)
+        best, place = (starts[..., None] + ends).flatten(1).max(1)  # over (start, length - 1)
+        first = place // longest + batch.targets["skipped"]
+        spans = {"first": first, "last": first + place % longest, "score": best}
+        return spans | {"none": scores[:, 0].sum(1)}
+
+    def forward(self, encoder: Encoder, head: SpanHead, batch: Batch) -> TaskOutput:
+        scores = self._log_probabilities(encoder, head, batch)
+        losses = {"span": -scores.gather(1, batch.targets["span"][:, None]).sum() / 2}
+        if head.training:
+            return TaskOutput(losses)
+        kept = {key: batch.targets[key] for key in ("row", "candidates")}
+        return TaskOutput(losses, self._best_spans(scores, batch) | kept)
+
+    def score(self, head: SpanHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
+        answerable: list[tuple[float, float]] = []
+        others: list[tuple[float, float]] = []
+        by_row = records.by_row()
+        while chunk := list(itertools.islice(by_row, 1000)):
+            contexts = self._contexts([row for row, _ in chunk])
+            for (row, windows), (_, offsets) in zip(chunk, contexts, strict=True):
+                answer = _answer(row.context, offsets, windows, bool(head.abstains))["answer"]
+                truths = [each["text"] for each in row.answers]
+                (answerable if truths else others).append(agreement(answer, truths, row.question))
+        f1, exact = map(fmean, zip(*answerable, *others, strict=True))
+        metrics: dict[str, float | None] = {"f1": f1, "exact_match": exact}
+        if others or head.abstains:
+            metrics["has_answer_f1"] = fmean(n for n, _ in answerable) if answerable else None
+            metrics["no_answer_accuracy"] = fmean(n for n, _ in others) if others else None
+            never = len(others) / (len(others) + len(answerable))  # the score for never answering
+            metrics |= {"baseline_f1": never, "baseline_exact_match": never}
+        return metrics | {"baseline_loss": records["candidates"].double().log().mean().item()}
+
+    def predict(
+        self, encoder: Encoder, head: SpanHead, rows: Sequence[Row], options: Options
+    ) -> list[dict[str, Any]]:
+        contexts = self._contexts(rows)
+        questions = self.tokenizer.encode([row.question for row in rows])
+        windows = [
+            list(self._windows(n, ids)) for n, (ids, _) in zip(questions, contexts, strict=True)
+        ]
+        examples = [each | {"span": [0, 0], "row": 0} for own in windows for each in own]
+        found = []
+        for start in range(0, len(examples), len(rows)):
+            batch = self.collate(examples[start : start + len(rows)]).to(head.prior.device)
+            found.append(self._best_spans(self._log_probabilities(encoder, head, batch), batch))
+        sizes = list(map(len, windows))
+        spans = {
+            key: torch.cat([each[key] for each in found]).cpu().split(sizes) for key in found[0]
+        }
+        abstains = bool(head.abstains) if options.allow_empty is None else options.allow_empty
+        return [
+            _answer(row.context, offsets, {key: spans[key][number] for key in spans}, abstains)
+            for number, (row, (_, offsets)) in enumerate(zip(rows, contexts, strict=True))
+        ]
+
+    def describe(self, prediction: dict[str, Any]) -> str:
+        return f"{prediction['answer'] or 'no answer'} ({prediction['score']:.2f})"
+
+    @classmethod
+    def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
+        return []
+
+
+def _tokens_of(answers: list[dict[str, Any]], offsets: Offsets) -> list[int]:
+    """The first and the last token of the first answer that the context holds."""
+    for answer in answers:
+        if (start := answer["start"]) is not None:
+            end = start + len(answer["text"])
+            inside = [n for n, (left, right) in enumerate(offsets) if left < end and right > start]
+            if inside:
+                return [inside[0], inside[-1]]
+    return []
+
+
+def _answer(
+    context: str, offsets: Offsets, windows: dict[str, Tensor], abstains: bool
+) -> dict[str, Any]:
+    """The best span of any window, unless every window finds no answer likelier than that."""
+    spans = zip(*(windows[key].tolist() for key in ("score", "first", "last")), strict=True)
+    score, first, last = max(spans)
+    none = windows["none"].min().item()
+    if not math.isfinite(score) or (abstains and none > score):
+        return {"answer": "", "start": 0, "end": 0, "score": math.exp(none)}
+    text = context[offsets[first][0] : offsets[last][1]]
+    start = offsets[first][0] + len(text) - len(text.lstrip())  # a token may include its space
+    answer = text.strip()
+    return {"answer": answer, "start": start, "end": start + len(answer), "score": math.exp(score)}
+
+
+def agreement(answer: str, truths: list[str], question: str) -> tuple[float, float]:
+    """The F1 and the exact match against the nearest truth.
+
+    They are SQuAD's (Rajpurkar et al., 2016 and 2018) or, for a question in Chinese, MLQA's (Lewis
+    et al., 2020), in which each character is a word.
+    """
+    characters = len(re.findall(f"[{HAN}]", question))
+    words_of = _chinese_words if characters > len(re.findall("[A-Za-z]+", question)) else _words
+    given = words_of(answer)
+    expected = [words for words in map(words_of, truths) if words] or [[]]
+    shared = [(Counter(given) & Counter(each)).total() for each in expected]
+    f1 = max(
+        2 * common / (len(given) + len(each)) if given or each else 1.0
+        for common, each in zip(shared, expected, strict=True)
+    )
+    return f1, float(given in expected)
+
+
+def _words(text: str) -> list[str]:
+    bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(a|an|the)\b", " ", bare).split()
+
+
+def _chinese_words(text: str) -> list[str]:
+    kept = [
+        n for n in text.lower() if unicodedata.category(n)[0] != "P" and n not in string.punctuation
+    ]
+    return re.findall(rf"[{HAN}]|[^\s{HAN}]+", "".join(kept))
