@@ -76,16 +76,15 @@ def cli(capsys):
 
 @pytest.fixture
 def register():
-    """Register a plugin for one test."""
+    """Registers a plugin. Any that a test registers, by this or another way, is gone after it."""
     from hydra.core.config_store import ConfigStore
 
-    added = []
+    import plait
 
-    def add(registry, name, plugin):
-        added.append((registry, name))
-        return registry.register(name)(plugin)
-
-    yield add
-    for registry, name in added:
-        registry._classes.pop(name, None)
-        ConfigStore.instance().repo.get(registry.section, {}).pop(f"{name}.yaml", None)
+    registries = plait.encoders, plait.tasks, plait.optimizers, plait.schedules
+    before = {registry: registry.names() for registry in registries}
+    yield lambda registry, name, plugin: registry.register(name)(plugin)
+    for registry, names in before.items():
+        for name in set(registry.names()) - set(names):
+            del registry._classes[name]
+            ConfigStore.instance().repo[registry.section].pop(f"{name}.yaml", None)

@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import inspect
+import marshal
 import sys
 from pathlib import Path
 
@@ -33,8 +34,13 @@ def origin(plugin: type) -> str:
 def source_of(plugin: type) -> list[str]:
     """The code of a plugin, its bases and its helpers, by which a cache notices an edit."""
     bases = [each for each in inspect.getmro(plugin) if each.__module__ not in ("abc", "typing")]
-    files = [Path(origin(each)) for each in bases]
-    files += [
-        each for file in files if file.is_file() for each in sorted(file.parent.glob("_*.py"))
+    files = [Path(origin(each)) for each in bases if Path(origin(each)).is_file()]
+    files += [each for file in files for each in sorted(file.parent.glob("_*.py"))]
+    # A class in a notebook has no file, so its compiled methods stand in.
+    typed = [each for each in bases if not Path(origin(each)).is_file()]
+    methods = [each for base in typed for each in vars(base).values() if inspect.isfunction(each)]
+    return [
+        plugin.__qualname__,
+        *map(code_hash, dict.fromkeys(files)),
+        *(hashlib.sha256(marshal.dumps(each.__code__, 2)).hexdigest() for each in methods),
     ]
-    return [code_hash(file) for file in dict.fromkeys(files) if file.is_file()]

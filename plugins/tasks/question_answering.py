@@ -44,6 +44,7 @@ from plait import (
 from ._segmenting import HAN
 
 START_NAMES = ("answerstart", "answerstarts", "start", "startindex", "startposition", "答案位置")
+_ARRAY = re.compile(r"(?s)array\((\[.*?\])(,\s+dtype=\w+)?\)")  # as NumPy prints a list
 QUESTION_TOKENS = 64  # at most
 Offsets = list[tuple[int, int]]
 
@@ -81,7 +82,7 @@ class Answers(Field):
         """Each answer's text and offset, however a cell nests them."""
         if isinstance(value, str) and value[:1] in ("[", "{") and value not in context:
             with suppress(ValueError, SyntaxError):  # a list or a dict that was saved to a table
-                value = ast.literal_eval(re.sub(r"array\((\[.*?\]),\s+dtype=\w+\)", r"\1", value))
+                value = ast.literal_eval(_ARRAY.sub(r"\1", value))
         if isinstance(value, dict):
             parts = {_plain(key): each for key, each in value.items()}
             if str(parts.pop("isimpossible", "")).lower() not in ("true", "1"):

@@ -12,6 +12,11 @@ import pytest
 from helpers import QUICK, ROOT, process, sentences, write
 
 TUTORIAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)
+CALLBACK = """import pathlib, pytorch_lightning
+class Mark(pytorch_lightning.Callback):
+    def on_train_end(self, *_):
+        pathlib.Path("marked").touch()
+"""
 
 
 @pytest.fixture
@@ -26,6 +31,7 @@ def test_the_tutorials_encoder_trains_on_two_devices_resumes_and_predicts(
 ):
     write("mine/test_my_gru.py", TUTORIAL[1])
     assert subprocess.run([sys.executable, "-m", "pytest", "-q", "mine"]).returncode == 0
+    write("mine/hooks.py", CALLBACK)
     assert (
         process(
             "train",
@@ -35,9 +41,11 @@ def test_the_tutorials_encoder_trains_on_two_devices_resumes_and_predicts(
             "trainer.max_steps=2",
             "trainer.devices=2",
             "run_dir=lm",
+            "callbacks.mine._target_=hooks.Mark",
         ).status
         == 0
     )
+    assert Path("marked").exists()
     script = f"""import plait
 assert plait.train(["resume=lm", "trainer.max_steps=4", "trainer.devices=1"]).metrics["step"] == 4
 run = plait.train({[*QUICK, "encoder=my_gru", *corpora["classification"]]!r})

@@ -107,10 +107,7 @@ class Split:
 
 def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     name = listing(dict.fromkeys(shard.name for shard in shards), 3)
-    fields = [
-        [key, type(each).__qualname__, vars(each), source_of(type(each))]
-        for key, each in reading.fields.items()
-    ]
+    fields = [[key, vars(each), source_of(type(each))] for key, each in reading.fields.items()]
     key = [
         [shard.identity() for shard in shards],
         [getattr(reading.data, key) for key in READING_KEYS],

@@ -22,7 +22,9 @@ def require_near_baseline(module: Module, validation: dict[str, Any]) -> None:
     """
     state, baseline = module.state, validation.get("baseline_loss")
     pretrained = module.config.encoder["name"] == PRETRAINED
-    if state.first_loss is None or (baseline is None and pretrained):
+    weights = module.model.task.loss_weights
+    is_same_loss = weights(0.0) == weights(1.0)
+    if state.first_loss is None or (baseline is None and pretrained) or not is_same_loss:
         return
     # A new model may start above the baseline, and a short run may not get far from there.
     ignorant = max(baseline or 0, state.first_loss)

@@ -69,6 +69,8 @@ class _Search:
 
     def find_texts_by_name(self) -> None:
         first, *others = self.reading.texts
+        if len(self.names) == 1 and any(map(self.reading.is_required, others)):
+            self._settle(first, self._free(self.names))  # lines, which may hold all the texts
         halves = [name for name in others if self.fields[name].pair_names]
         for name in halves:
             pairs = [
