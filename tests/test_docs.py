@@ -29,6 +29,8 @@ def stand_ins(monkeypatch):
     for name in ("corpus.txt", "shards/0.txt", "shards/1.txt"):
         shutil.copy("train.txt", name)
     shutil.copy("train.csv", "reviews.csv")
+    shutil.copy("train.ndjson", "tickets.jsonl")
+    shutil.copy("train.jsonl", "questions.jsonl")
     for split in ("train", "validation", "test"):
         Path(f"{split}.tsv").write_text(Path(f"{split}.csv").read_text().replace(",", "\t"))
     monkeypatch.setattr("plait.data.corpus.SAMPLE_FOLDER", Path.cwd())
@@ -46,7 +48,7 @@ def test_a_pages_commands_run(page, cli):
             arguments.append(f"trainer.max_steps={2 + number}")
         output = cli(*arguments)
         assert output.status == 0, f"{line}\n{output.err}"
-    if page.name != "plugins.md":  # its code registers plugins, so it has a process of its own
+    if page.name not in ("plugins.md", "tasks.md"):  # their plugins are tested as plugins
         for code in blocks(page, "python"):
             exec(code, {})
 
@@ -58,7 +60,8 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         assert (
             not anchor
-            or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("-", " ")
+            or f"# {anchor.replace('-', ' ')}\n"
+            in target.read_text().lower().replace("-", " ").replace(",", "")
         )
 
 
@@ -69,3 +72,12 @@ def test_the_reference_names_every_key():
             keys += [plugin.name, *dataclasses.asdict(config_class(plugin)())]
     named = re.findall(r"`([\w.]+)=?`", (ROOT / "docs/config.md").read_text())
     assert set(keys) - set(named) == set()
+
+
+@pytest.mark.parametrize(
+    "public", [plait.Task, plait.Field, plait.Encoder, plait.Optimizer, plait.Conversion]
+)
+def test_every_member_that_a_plugin_may_use_is_documented(public):
+    text = "".join((ROOT / "docs" / name).read_text() for name in ("plugins.md", "tasks.md"))
+    members = [name for name in vars(public) if not name.startswith("_") and name != "holds_text"]
+    assert [name for name in members if not re.search(rf"[`. ]{name}([`(]| =)", text)] == []
