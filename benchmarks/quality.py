@@ -12,11 +12,19 @@ from statistics import fmean
 
 from plait.data.corpus import SAMPLE_FOLDER
 
-SETS = {  # folder: task, file type, rate, metrics
-    "sst2": ("classification", "tsv", 3e-4, ["accuracy"]),
-    "mrpc": ("classification", "tsv", 3e-4, ["accuracy", "f1"]),
-    "stsb": ("regression", "tsv", 3e-4, ["pearson"]),
-    "wnut17": ("token_classification", "conll", 1e-3, ["f1"]),
+SETS = {  # name: folder, task, file type, metrics, settings
+    "sst2": ("sst2", "classification", "tsv", ["accuracy"], ["optim.lr=3e-4"]),
+    "mrpc": ("mrpc", "classification", "tsv", ["accuracy", "f1"], ["optim.lr=3e-4"]),
+    "stsb": ("stsb", "regression", "tsv", ["pearson"], ["optim.lr=3e-4"]),
+    "wnut17": ("wnut17", "token_classification", "conll", ["f1"], ["optim.lr=1e-3"]),
+    "wnut17, CRF": (
+        *("wnut17", "token_classification", "conll", ["f1"]),
+        ["optim.lr=1e-3", "task.crf=true"],
+    ),
+    "goemotions": (
+        *("goemotions", "multi_label", "tsv", ["f1", "macro_f1"]),
+        ["optim.lr=1e-3", "data.text=0", "data.label=1"],
+    ),
 }
 LABELLED_ROWS = 300
 
@@ -42,7 +50,7 @@ def train(folder: Path, *overrides: str) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--data", type=Path, help=f"a folder with {', '.join(SETS)}: train and dev files"
+        "--data", type=Path, help="a folder of sst2, mrpc, stsb, wnut17 and goemotions"
     )
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -57,14 +65,15 @@ def main() -> None:
 
         pretraining = pool.submit(train, Path(scratch, "pretrained"), "experiment=pretrain")
         rows = []
-        for name, (task, kind, rate, metrics) in SETS.items() if options.data else ():
+        for name, (folder, task, kind, metrics, settings) in SETS.items() if options.data else ():
+            files = {"train": "train", "validation": "dev"}
+            split, scored = "validation_last", "last epoch"
+            if task == "multi_label":  # its thresholds are chosen on dev
+                files["test"] = split = scored = "test"
             common = ["encoder=pretrained", f"encoder.path={options.model}", f"task={task}"]
-            common += [
-                f"data.train={options.data / name}/train.{kind}",
-                f"data.validation={options.data / name}/dev.{kind}",
-            ]
-            runs = three_seeds(*common, f"optim.lr={rate}", "trainer.max_epochs=3")
-            rows += [(f"{name}, last epoch", runs, "validation_last", metric) for metric in metrics]
+            common += [f"data.{key}={options.data / folder}/{n}.{kind}" for key, n in files.items()]
+            runs = three_seeds(*common, *settings, "trainer.max_epochs=3")
+            rows += [(f"{name}, {scored}", runs, split, metric) for metric in metrics]
 
         few = Path(scratch, "few.tsv")
         few.write_text(

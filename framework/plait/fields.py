@@ -70,7 +70,7 @@ class Words(Text):
         return [value if isinstance(value, str) else " ".join(value)]
 
     def show(self, name: str, value: Any) -> dict[str, Any]:
-        return {name: self.texts(value)[0], "words": value}
+        return {name: value} if isinstance(value, str) else {name: " ".join(value), "words": value}
 
 
 class Tags(Field):

@@ -11,6 +11,7 @@ from plait.config.compose import compose
 from plait.config.overrides import split as split_override
 from plait.config.schema import Config
 from plait.console import say
+from plait.contract.texts import TEXTS
 from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, reading_of, require_compatible
 from plait.data.split import load_split, texts_in
@@ -18,7 +19,7 @@ from plait.data.summary import summarise
 from plait.engine.processes.children import run_ranks
 from plait.engine.processes.world import World, device_numbers, joining, started_by_launcher
 from plait.errors import require
-from plait.fields import Label
+from plait.fields import Label, Words
 from plait.interop.opening import load
 from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
@@ -43,7 +44,8 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     config = compose(request)
     reading = reading_of(config)
     if not (reading.targets or request.sets("task") or request.sets("experiment")):
-        fields = {**reading.fields, "label": Label(optional=True)}  # show what there is
+        # Show what there is, such as a CoNLL file's words.
+        fields = {**TEXTS, "text": Words(per_word=False), "label": Label(optional=True)}
         reading = Reading(config.data, fields, needs_targets=False)
     corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
     trim_cache()

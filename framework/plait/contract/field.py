@@ -30,17 +30,17 @@ class Cell:
 
     def text(self) -> str:
         """The value, which must be one string or number, as it was written."""
-        return self.text_of(self.value, self.name)
+        return self.text_of(self.value, self.name, f"data.{self.name}")
 
     @staticmethod
-    def text_of(value: Any, noun: str) -> str:
+    def text_of(value: Any, noun: str, key: str = "") -> str:
         """The same for a part of the value, which a refusal calls `noun`."""
         if value is None:
             raise PlaitError(f"the {noun} is missing. Add it, or remove the row.")
         if isinstance(value, list | dict | bytes):
+            fix = f"Choose another column with {key}." if key else "Choose another column."
             raise PlaitError(
-                f"the {noun} is a {type(value).__name__}, not a single string or number. "
-                "Choose another column."
+                f"the {noun} is a {type(value).__name__}, not a single string or number. {fix}"
             )
         if isinstance(value, float) and math.isnan(value):
             return ""
