@@ -16,8 +16,10 @@ def listed_in(text: str) -> list[Any] | None:
         return None
     quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
     item = rf"{quoted}|-?\d+(?:\.\d*)?"
-    if re.sub(item, "", text[1:-1]).strip(", \n"):
-        return None
+    item += "|True|False"
+    if re.sub(item, "", text[1:-1]).strip(", \n"):  # typed with no quotes, if it is a list at all
+        is_plain = text[0] == "[" and not re.search(r"[][]", text[1:-1])
+        return re.split("[,，]", text[1:-1]) if is_plain else None
     found = re.findall(item, text[1:-1])
     try:
         return [ast.literal_eval(each) if each[0] in "'\"" else each for each in found]

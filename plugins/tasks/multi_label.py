@@ -1,5 +1,7 @@
 """Any number of labels for each text, or each pair of texts."""
 
+import copy
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +46,7 @@ YES, NO = {"1", "1.0", "1.", "true", "yes", "x", "是"}, {"0", "0.0", "0.", "fal
 MOST_LABELS = 10_000  # scoring holds a probability for each label of each held-out row
 THRESHOLDS = torch.arange(1, 50) / 50  # those that are tried
 LEAST_SUPPORT = 10  # validation rows with a label, below which its threshold would be luck
+ROUNDS = 2  # of moving each label's threshold
 DRAWN_LABELS = 30
 
 
@@ -52,9 +55,9 @@ def _flag(value: Any) -> str:
 
 
 def _items(value: Any) -> list[Any] | None:
-    return (
-        listed_in(value) if isinstance(value, str) else value if isinstance(value, list) else None
-    )
+    if isinstance(value, str):
+        return listed_in(value)
+    return value if isinstance(value, list) else None
 
 
 class Labels(Field):
@@ -77,10 +80,15 @@ class Labels(Field):
     def suited_to(self, cells: Sequence[Any]) -> Field:
         lists = [[_flag(item) for item in each] for each in map(_items, cells) if each is not None]
         is_vector = len(set(map(len, lists))) == 1 and all(set(n) <= YES | NO for n in lists)
-        is_vector = is_vector and any(len(set(each)) < len(each) for each in lists)
+        # [0, 1] could name two labels, which [0, 0] and [True, False] cannot.
+        is_vector = is_vector and any(
+            sorted(each) not in (["0"], ["1"], ["0", "1"]) for each in lists
+        )
         joined = "".join(each for each in cells if isinstance(each, str) and _items(each) is None)
         separator = self.separator or next((each for each in SEPARATORS if each in joined), None)
-        return Labels(separator=separator, is_vector=is_vector)
+        suited = copy.copy(self)
+        suited.separator, suited.is_vector = separator, is_vector
+        return suited
 
     def parse(self, cell: Cell) -> list[str]:
         items = _items(cell.value)
@@ -280,7 +288,7 @@ def choose_thresholds(scores: Tensor, targets: Tensor) -> Tensor:
     chosen = torch.full((len(present),), int(shared))
     all_right, all_weighed = right[:, shared].sum(), weighed[:, shared].sum()
     movable = (present >= LEAST_SUPPORT).nonzero()[:, 0].tolist()
-    for label in movable * 2:
+    for _, label in itertools.product(range(ROUNDS), movable):
         rights = all_right - right[label, chosen[label]] + right[label]
         weighs = all_weighed - weighed[label, chosen[label]] + weighed[label]
         own_part = right[label] / weighed[label] / present.count_nonzero()

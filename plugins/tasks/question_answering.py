@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import json
 import math
 import re
 import string
@@ -53,6 +54,15 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+def _unwritten(cell: str) -> Any:
+    """The list or the dict that was saved into a table's cell, if it is one."""
+    with suppress(ValueError):
+        return json.loads(cell)
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(_ARRAY.sub(r"\1", cell))
+    return cell
+
+
 class Answers(Field):
     """A list of {"text", "start"}, of which any one is right. It is empty if there is no answer."""
 
@@ -81,8 +91,7 @@ class Answers(Field):
     def _written(self, value: Any, start: Any, context: str) -> Iterator[tuple[str, int | None]]:
         """Each answer's text and offset, however a cell nests them."""
         if isinstance(value, str) and value[:1] in ("[", "{") and value not in context:
-            with suppress(ValueError, SyntaxError):  # a list or a dict that was saved to a table
-                value = ast.literal_eval(_ARRAY.sub(r"\1", value))
+            value = _unwritten(value)
         if isinstance(value, dict):
             parts = {_plain(key): each for key, each in value.items()}
             if str(parts.pop("isimpossible", "")).lower() not in ("true", "1"):

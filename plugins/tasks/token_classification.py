@@ -89,9 +89,9 @@ class TokenClassification(Task):
         room = self.spec.max_length - 2
         # Byte-level vocabularies know a word by its leading space. Others drop the space.
         spaced = [
-            " " * bool(n and self.tokenizer.joins_spaces) + word
+            f" {word}" if place and self.tokenizer.joins_spaces else word
             for words in sentences
-            for n, word in enumerate(words)
+            for place, word in enumerate(words)
         ]
         encoded = iter(self.tokenizer.encode(spaced))
         for sentence, words in enumerate(sentences):

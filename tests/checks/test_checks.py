@@ -79,6 +79,12 @@ class PicksTheFirst(Sound):
         return super().pick(tokens, positions * 0)
 
 
+class LeaksInTraining(Sound):
+    def hidden(self, tokens, state=None):
+        hidden = super().hidden(tokens)
+        return hidden + hidden.roll(-1, 1) if self.training else hidden
+
+
 def in_float32_only(tokens, hidden):
     return torch.zeros(hidden.shape).index_add(
         0, torch.arange(len(hidden)), F.linear(hidden, torch.eye(16))
@@ -103,6 +109,7 @@ BROKEN_ENCODERS = [
         changing(sequence_output=lambda _, h: h + 0.01 * h.roll(-1, 1)),
         "future leaks",
     ),
+    (alone.check_causal, LeaksInTraining, "future leaks"),
     (alone.check_bidirectional, Sound, "Later tokens"),
     (alone.check_pooled, changing(pooled_output=lambda _, h: h[:, 0]), "does not depend"),
     (alone.check_gradients, Unused, "spare.weight"),
@@ -268,3 +275,22 @@ def test_the_checks_use_the_tokenizer_that_is_named(trained):
 
 def test_a_crf_passes():
     plait.check("token_classification", ["task.crf=true"])
+
+
+def test_perturbing_opens_a_shut_gate_and_keeps_a_weight_positive():
+    class Gated(Sound):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.scale = (
+                nn.Parameter(torch.tensor(-20.0)),
+                nn.Parameter(torch.full((16,), 0.01)),
+            )
+
+        def hidden(self, tokens, state=None):
+            hidden = super().hidden(tokens) * self.scale.sqrt()
+            return hidden + self.gate.sigmoid() * hidden.roll(-1, 1)
+
+    alone.check_causal(Gated(), 20)
+    alone.check_one_token(alone.perturbed(Gated()), 20)
+    with pytest.raises(AssertionError, match="future leaks"):
+        alone.check_causal(alone.perturbed(Gated()), 20)

@@ -136,3 +136,25 @@ def test_a_recurrent_encoder_gives_its_states_too():
     assert torch.equal(first, model.encoder.embedding(tokens.ids))
     expected = model.encoder.layers[1](second, tokens, None)[0]
     assert torch.equal(last[tokens.mask], expected[tokens.mask])
+
+
+def test_an_encoder_may_call_its_layers_blocks(register, corpora):
+    class Own(encoder_with(lambda _: None, lambda _, hidden: hidden)):
+        def __init__(self, config, spec):
+            super().__init__(config, spec)
+            self.blocks = nn.ModuleList([nn.Linear(32, 32), nn.Linear(32, 32)])
+
+        def forward(self, tokens):
+            hidden = self.blocks[1](self.blocks[0](self.embedding(tokens.ids)))
+            return plait.EncoderOutput(hidden, tokens.mean(hidden))
+
+    register(plait.encoders, "own", Own)
+    run = train("encoder=own", *corpora["classification"], "optim.layer_decay=0.5")
+    model = plait.load(run.run_dir).model
+    assert len(model(model.tokenize(["the cat"]), hidden_states=True).hidden_states) == 3
+
+
+def test_a_conversion_that_lists_tasks_is_told_to_list_kinds(trained, cli, monkeypatch):
+    run = trained("bert", "classification")
+    monkeypatch.setattr(plait.encoders["bert"].conversion, "heads", {"classification": ("", {})})
+    assert cli("export", run.run_dir, "out").refuses("HeadKind", "changelog")

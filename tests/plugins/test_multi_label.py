@@ -41,6 +41,7 @@ FORMS = {
     "lists.jsonl": "".join(json.dumps({"text": a, "tags": b or None}) + "\n" for a, b in ROWS),
     "pandas.csv": pandas.DataFrame(ROWS, columns=["text", "labels"]).to_csv(),
     "numpy.csv": "text,labels\n" + "".join(f"{a},[{' '.join(map(repr, b))}]\n" for a, b in ROWS),
+    "typed.tsv": "text\tlabels\n" + "".join(f"{a}\t[{', '.join(b)}]\n" for a, b in ROWS),
     "ones.csv": columns("1", "0"),
     "floats.csv": columns("1.0", "0.0"),
     "words.csv": columns("TRUE", "FALSE"),
@@ -59,6 +60,7 @@ def test_lists_of_numbers_are_told_from_lists_of_flags():
         return [each for _, each in read(write("a.jsonl", "".join(lines)), "multi_label")]
 
     assert labels([0, 1, 1], [1, 0, 0]) == [["1", "2"], ["0"]]
+    assert labels("[True, False]", "[False, True]") == [["0"], ["1"]]
     assert labels([0, 1], [1], [2, 0]) == [["0", "1"], ["1"], ["0", "2"]]
 
 
@@ -168,3 +170,14 @@ def test_it_learns_and_predicts_labels_by_falling_score(trained, cli):
     assert (line["labels"][0]["label"], len(scores), scores) == ("food", 3, sorted(scores)[::-1])
     assert cli("predict", run, "a", "--threshold=2").refuses("threshold=2", "0 to 1")
     assert (run / "labels.png").stat().st_size
+
+
+def test_a_model_is_scored_on_the_label_columns_that_it_trained_on(cli):
+    rows = "".join(f"text {n},{n % 2},{n % 3 % 2},{n // 9 % 2}\n" for n in range(30))
+    write("a.csv", "text,a,b,c\n" + rows)
+    write("b.csv", "text,a,c\nsome,1,1\n")
+    run = train("task=multi_label", "data.train=a.csv", "data.label=[a,b]").run_dir
+    assert list(cli("evaluate", run, "data.test=a.csv").lines[0]["per_class"]) == ["a", "b"]
+    assert cli("evaluate", run, "data.test=b.csv").refuses("column b, c")
+    for files in (["data.train=a.csv", "data.test=b.csv"], ["data.train=[a.csv,b.csv]"]):
+        assert cli("data", "task=multi_label", *files).refuses("b.csv", "column b.")

@@ -78,12 +78,13 @@ def test_any_fields_column_can_be_chosen(cli):
     write("a.csv", "q,body,reply\nWho?,It is Ann,Ann\n")
     command = "data", f"task={TASK}", "data.train=a.csv"
     assert cli(*command).refuses("data.question")
-    (line,) = cli(*command, "data.question=q", "data.context=body").lines
+    (line,) = cli(*command, "data.question=q", "data.context=body", "data.answers=2").lines
     assert line == {
         "question": "Who?",
         "context": "It is Ann",
         "answers": [{"text": "Ann", "start": 6}],
     }
+    assert cli(*command, "data.question=q", "data.context=body").refuses("data.answers")
     assert cli(*command, "data.label=reply").refuses("no field label", "data.answers")
     assert cli(*command, "data.contxt=body").refuses("data.context")
 

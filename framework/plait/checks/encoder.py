@@ -4,7 +4,9 @@ Each raises AssertionError with the fault and its usual cause.
 """
 
 import copy
+import itertools
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -48,12 +50,23 @@ def _changed(row: list[int], start: int, stop: int) -> list[int]:
 
 
 @torch.no_grad()
-def perturb(encoder: Encoder) -> Encoder:
-    """Move every weight about as far as training might. One that starts near 0 hides its paths."""
-    generator = torch.Generator().manual_seed(0)
-    for each in filter(lambda each: each.requires_grad, encoder.parameters()):
-        size = 0.3 / each[0].numel() ** 0.5 if each.ndim > 1 else 0.1
-        each.add_(torch.randn(each.shape, generator=generator), alpha=size)
+def perturbed(encoder: Encoder) -> Encoder:
+    """A copy with every weight moved about as far as training might, unless that gives NaN.
+
+    A weight that starts near 0, or a gate that starts shut, hides whatever passes through it.
+    """
+    for scale in (1, 0.1, 0.01):
+        moved, generator = copy.deepcopy(encoder), torch.Generator().manual_seed(0)
+        for weight in filter(lambda each: each.requires_grad, moved.parameters()):
+            size = 0.3 / weight[0].numel() ** 0.5 if weight.ndim > 1 else 0.1
+            noise = scale * size * torch.randn(weight.shape, generator=generator)
+            # Away from 0, since a weight may have to stay positive.
+            outwards = torch.where(weight == 0, noise, noise.abs() * weight.sign())
+            weight.clamp_(-2 / scale, 2 / scale).add_(outwards)
+        with suppress(Exception):  # the checks will report it
+            if not moved(Tokens.pad(random_rows(7, 4))).pooled_output.isfinite().all():
+                continue
+        return moved
     return encoder
 
 
@@ -125,15 +138,20 @@ def check_padding(encoder: Encoder, length: int) -> None:
 @torch.no_grad()
 def check_causal(encoder: Encoder, length: int) -> None:
     (row,) = random_rows(length)
-    plain = encoder(Tokens.pad([row])).sequence_output[0]
     cuts = torch.linspace(1, length - 1, min(length - 1, MOST_CUTS)).round().long()
-    for some in cuts.split(8):
-        rows = [_changed(row, cut, length) for cut in some.tolist()]
-        for cut, output in zip(
-            some.tolist(), encoder(Tokens.pad(rows)).sequence_output, strict=True
-        ):
+
+    def outputs(rows: list[list[int]]) -> Tensor:
+        torch.manual_seed(0)  # the same dropout
+        output: Tensor = encoder(Tokens.pad(rows)).sequence_output
+        return output
+
+    for training, some in itertools.product((False, True), cuts.split(16)):
+        encoder.train(training)
+        changed = outputs([_changed(row, cut, length) for cut in some.tolist()])
+        plain = outputs([row] * len(some))
+        for number, cut in enumerate(some.tolist()):
             expect(
-                close(output[:cut], plain[:cut]),
+                close(changed[number, :cut], plain[number, :cut]),
                 f"The future leaks: changing tokens from {cut} on changes earlier outputs, so an "
                 "LM would copy its answer. Usually the causal mask is missing or off by one, a "
                 "convolution is padded on both sides, or something is normalised over time.",

@@ -43,11 +43,11 @@ def build(config: Config, direction: Direction, with_task: bool = True) -> Model
     torch.manual_seed(0)
     if not with_task:
         return Model(blueprint).eval()
-    labels = defaultdict(set)
-    for row in fake_rows(reading_of(config).fields, tokenizer, 1000, seed=8):
+    fields, labels = reading_of(config).fields, defaultdict(set)
+    for row in fake_rows(fields, tokenizer, 1000, seed=8):
         for name, label in labels_in(row):
             labels[name].add(label)
-    ordered = {name: tuple(sorted(labels[name])) for name in row.fields if name in labels}
+    ordered = {name: tuple(sorted(labels[name])) for name in fields if name in labels}
     model = Model(blueprint.with_labels(ordered))
     model.task.initialise(model.head, examples_for(model, 64, seed=9), True)
     model.add_parts()

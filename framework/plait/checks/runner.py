@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from omegaconf import OmegaConf
 
-from plait.checks.encoder import check_shapes, encoder_checks, perturb
+from plait.checks.encoder import check_shapes, encoder_checks, perturbed
 from plait.checks.fakes import build
 from plait.checks.pairing import check_losses, pairing_checks
 from plait.config.compose import Request, compose
@@ -58,7 +58,7 @@ def _check_encoder(overrides: list[str]) -> Iterator[Outcome]:
         model = build(config, direction, with_task=False)
         spec = model.blueprint.encoder_spec
         checks = encoder_checks(model.encoder, spec)
-        for outcome in _run(direction, checks, perturb(model.encoder), spec.max_length):
+        for outcome in _run(direction, checks, perturbed(model.encoder), spec.max_length):
             sound = sound and not outcome.problem
             yield outcome
     for task in _partners("tasks") if sound else ():  # otherwise they would repeat the same fault

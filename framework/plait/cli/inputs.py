@@ -62,7 +62,7 @@ def reading_for(predictor: Predictor, data: DataConfig, needs_targets: bool) -> 
     model = predictor.model
     fields, columns = model.fields, model.blueprint.columns
     wanted = fields if needs_targets else input_names(fields)
-    remembered = {name: columns[name] for name in wanted if isinstance(columns.get(name), str)}
+    remembered = {name: columns[name] for name in wanted if name in columns}
     may_pair = not columns and predictor.pairs is not False and len(input_names(fields)) > 1
     return Reading(data, fields, None, needs_targets, remembered, may_pair)
 

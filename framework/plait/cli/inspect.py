@@ -14,7 +14,7 @@ from plait.console import say
 from plait.contract.texts import TEXTS
 from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, reading_of, require_compatible
-from plait.data.split import load_split, texts_in
+from plait.data.split import load_split
 from plait.data.summary import summarise
 from plait.engine.processes.children import run_ranks
 from plait.engine.processes.world import World, device_numbers, joining, started_by_launcher
@@ -99,13 +99,11 @@ def _scores(
     model, blueprint = predictor.model, predictor.model.blueprint
     reading = reading_for(predictor, config.data, needs_targets=True)
     split = load_split(shards, reading)
-    texts = len(texts_in(split.columns, model.fields))
-    if blueprint.columns:
-        texts = len(texts_in(blueprint.columns, model.fields))
-    elif predictor.pairs is not None:
-        texts = 2 if predictor.pairs else 1
+    columns = blueprint.columns or split.columns
+    if not blueprint.columns and predictor.pairs is not None:  # all that a published model says
+        columns = dict.fromkeys(reading.texts[: 2 if predictor.pairs else 1])
     labels = dict.fromkeys(model.fields, blueprint.labels) | blueprint.other_labels
-    require_compatible(split, labels, texts, reading)
+    require_compatible(split, labels, columns, reading)
     examples = prepare_examples(split, model.task)
     trim_cache()
     say(f"{split.name}: {examples.describe()}")

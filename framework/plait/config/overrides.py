@@ -17,7 +17,7 @@ from plait.errors import PlaitError, require
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
     r"data\.(?!(streaming|header|encoding|max_length|holdout|shuffle_rows|workers)$)\w+"
-    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision|separator)"
+    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision)"
 )
 _OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input"}
 
@@ -65,6 +65,8 @@ def for_hydra(override: str) -> str:
         )
     if TEXT_KEYS.fullmatch(head.lstrip("+")):
         return f"{head}={_text_value(head.lstrip('+'), value)}"
+    if len(value) == 1 and not value.isalnum():  # such as a space or a comma
+        return f"{head}={quote(value)}"
     parsed = parse(override)
     require(
         not (parsed and parsed.is_sweep_override()),
@@ -75,7 +77,7 @@ def for_hydra(override: str) -> str:
 
 def alternatives(key: str, value: str) -> list[str]:
     """In a sweep, the values that commas separate. A path that exists is never divided."""
-    if _exists(value) or key == "run_dir" or key.endswith((".delimiter", ".separator")):
+    if _exists(value) or key in ("run_dir", "data.delimiter") or len(value) == 1:
         return [value]
     if re.fullmatch(r"\[.*\]", value):
         return re.split(r"(?<=\]),(?=\[)", value)

@@ -1,5 +1,6 @@
 """The encoder contract: tokens in, vectors out."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,7 +21,7 @@ class Encoder(nn.Module):
     """Built as `cls(config, spec)`. A subclass sets `hidden_size` and writes `forward`.
 
     An `nn.Embedding` kept as `self.embedding` is tied to the output layer of LM and MLM.
-    Everything below `forward` is optional.
+    Everything below `forward` is optional, and so is a method `blocks()`: see `blocks_of`.
     """
 
     name: ClassVar[str]
@@ -50,21 +51,6 @@ class Encoder(nn.Module):
         """`pooled_output` alone, by way of `select`."""
         return self.select(tokens, tokens.real[:0]).pooled_output
 
-    def blocks(self) -> Sequence[nn.Module]:
-        """Its layers, from the input up, for `optim.layer_decay` and for each layer's states.
-
-        They are its first ModuleList or, failing that, the largest series of modules inside it.
-        """
-        for child in self.children():
-            if isinstance(child, nn.ModuleList):
-                return list(child)
-        containers = nn.ModuleList | nn.Sequential | nn.RNNBase
-        found = [each for each in self.modules() if isinstance(each, containers)]
-        largest = max(found, key=_size, default=nn.ModuleList())
-        if isinstance(largest, nn.RNNBase):
-            return [largest]
-        return [each for each in largest.children() if _size(each)]
-
     @classmethod
     def adjusted(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """A saved encoder's options, with those that the user has replaced."""
@@ -88,6 +74,25 @@ class Encoder(nn.Module):
     def compile_layers(self) -> None:
         """Apply `torch.compile` in a way that serves every batch shape."""
         self.compile(dynamic=True)
+
+
+def blocks_of(encoder: Encoder) -> Sequence[nn.Module]:
+    """Its layers, from the input up, for `optim.layer_decay` and for each layer's states.
+
+    They are what its `blocks()` returns; or its first ModuleList; or else the largest series of
+    modules inside it. The base class has no such method, which would hide a `self.blocks`.
+    """
+    if inspect.isfunction(named := getattr(type(encoder), "blocks", None)):
+        return list(named(encoder))
+    for child in encoder.children():
+        if isinstance(child, nn.ModuleList):
+            return list(child)
+    containers = nn.ModuleList | nn.Sequential | nn.RNNBase
+    found = [each for each in encoder.modules() if isinstance(each, containers)]
+    largest = max(found, key=_size, default=nn.ModuleList())
+    if isinstance(largest, nn.RNNBase):
+        return [largest]
+    return [each for each in largest.children() if _size(each)]
 
 
 def _size(module: nn.Module) -> int:

@@ -118,3 +118,7 @@ class Field:
 
 
 Fields = Mapping[str, Field]
+
+
+def has_targets(fields: Fields) -> bool:
+    return any(each.is_target for each in fields.values())

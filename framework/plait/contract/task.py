@@ -14,7 +14,7 @@ from plait.contract.batch import Batch, Records, TaskOutput
 from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction
-from plait.contract.field import Fields
+from plait.contract.field import Fields, has_targets
 from plait.contract.rows import Example, Row
 from plait.contract.texts import TEXTS
 from plait.contract.tokenizer import Tokenizer
@@ -83,7 +83,7 @@ class Task(ABC):
 
     @classmethod
     def defaults(cls, pretrained: bool) -> Defaults:
-        if not any(each.is_target for each in cls.fields.values()):
+        if not has_targets(cls.fields):
             return Defaults(epochs=1, least_steps=300 if pretrained else 3000)
         # A few targets in a row give noisier gradients than a target at many tokens.
         return Defaults(rate_factor=1.0 if pretrained else 0.5)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from plait.data.holdout import MOST_ROWS, hold_out
 from plait.data.ordering import is_grouped_by_target
 from plait.data.overlap import require_apart, require_no_copy
 from plait.data.pieces import pieces, size_of
-from plait.data.split import Split, load_split, texts_in
+from plait.data.split import Split, load_split, require_same_label_columns, texts_in
 from plait.errors import PlaitError, listing, require
 from plait.sources.entries import Entry, MissingValue
 from plait.sources.reading import Reading
@@ -132,8 +133,7 @@ def load_corpus(
     for split in splits.values():
         if stream and reading.needs_targets:
             _require_collected(split, corpus.labels)
-        texts = texts_in(corpus.whole_train.columns, reading.fields)
-        require_compatible(split, corpus.labels, len(texts), reading)
+        require_compatible(split, corpus.labels, corpus.whole_train.columns, reading)
     if "validation" not in splits:
         held = hold_out(splits["train"], data.holdout, seed, reading, data_version)
         require(
@@ -162,12 +162,14 @@ def _require_collected(split: Split, labels: Mapping[str, Iterable[str]]) -> Non
 
 
 def require_compatible(
-    split: Split, labels: Mapping[str, Iterable[str]], texts: int, reading: Reading
+    split: Split, labels: Mapping[str, Iterable[str]], columns: dict[str, Any], reading: Reading
 ) -> None:
-    """Refuse rows that a model of these labels and this many texts cannot be scored on."""
+    """Refuse rows that a model trained with these labels and columns cannot be scored on."""
     if not reading.with_targets:
         return
-    for name, label, where in _unknown(split, labels):
+    require_same_label_columns(split.name, split.columns, columns, reading.fields)
+    if unknown := next(_unknown(split, labels), None):
+        name, label, where = unknown
         raise PlaitError(
             f"{where}: the label {label!r} does not occur in training, whose labels are "
             f"{listing(labels.get(name, ()))}. Correct it, or train with rows that have it."
@@ -175,7 +177,7 @@ def require_compatible(
     found = len(texts_in(split.columns, reading.fields))
     held = {1: "single texts", 2: "pairs"}.get(found, f"{found} texts in a row")
     require(
-        found == texts,
+        found == len(texts_in(columns, reading.fields)),
         f"{split.name} holds {held}, and the training data does not. Choose the columns with "
         f"{reading.keys}.",
     )

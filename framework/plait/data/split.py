@@ -128,6 +128,21 @@ def texts_in(columns: Iterable[str], fields: Fields) -> list[str]:
     return [name for name in columns if name in fields and fields[name].holds_text]
 
 
+def require_same_label_columns(
+    where: str, columns: dict[str, Any], others: dict[str, Any], fields: Fields
+) -> None:
+    """Where each label has a column, a file without one would pass for having no such rows."""
+    for name in columns.keys() & others.keys():
+        own, other = columns[name], others[name]
+        if fields[name].stratifies and isinstance(own, list) and isinstance(other, list):
+            odd = sorted(set(own) ^ set(other))
+            require(
+                not odd,
+                f"{where}: only some of the data has the column {listing(odd)}. Give every file "
+                f"the same ones, or list those to use, as in 'data.{name}=[a,b]'.",
+            )
+
+
 class _Survey:
     """What is learned about a split while its pieces go by."""
 
@@ -169,6 +184,8 @@ class _Survey:
             first == last,
             f"{entry.where}: some of these files hold pairs of texts and others do not.",
         )
+        columns = entry.layout.columns, self.layouts[0].columns
+        require_same_label_columns(entry.where, *columns, self.fields)
 
     def _number_of(self, name: str, label: str, where: str) -> int:
         number, _ = self.labels.setdefault((name, label), (len(self.labels), where))

@@ -8,7 +8,7 @@ from torch import nn
 
 from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import OptimConfig
-from plait.contract.encoder import Encoder
+from plait.contract.encoder import Encoder, blocks_of
 from plait.contract.optimizer import Schedule
 from plait.errors import require
 from plait.model.model import Model
@@ -27,10 +27,11 @@ def rate_share(schedule: Schedule, warmup: float, step: int, steps: int) -> floa
 def layers_of(encoder: Encoder) -> Layers:
     """The parameters of each of its blocks. One of torch's recurrent modules may hold several."""
     layers: list[list[Any]] = []
-    for block in encoder.blocks():
+    for block in blocks_of(encoder):
         own = list(block.parameters())
-        size = len(own) // block.num_layers if isinstance(block, nn.RNNBase) else len(own)
-        layers += [own[start : start + size] for start in range(0, len(own), size)] if own else [[]]
+        count = block.num_layers if isinstance(block, nn.RNNBase) else 1
+        size = len(own) // count
+        layers += [own[layer * size :][:size] for layer in range(count)]
     return layers
 
 
@@ -52,7 +53,7 @@ def build_optimizer(config: OptimConfig, model: Model, layers: Layers) -> torch.
     plugin, _ = optim_plugins(config)
     depths = layer_depths(model.encoder, layers)
     tables = {id(each.weight) for each in model.modules() if isinstance(each, nn.Embedding)}
-    groups: dict[str, dict[str, Any]] = {}
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for parameter in filter(lambda each: each.requires_grad, model.parameters()):
         in_layers = id(parameter) in depths and id(parameter) not in tables
         # Biases and norms are told by their shape, since names differ between plugins.
@@ -62,9 +63,9 @@ def build_optimizer(config: OptimConfig, model: Model, layers: Layers) -> torch.
             "weight_decay": config.weight_decay if decays else 0.0,
             **plugin.group_options(in_layers and parameter.ndim == 2),
         }
-        groups.setdefault(str([decays, options]), {"params": [], **options})["params"].append(
-            parameter
-        )
+        kind = decays, *options.values()
+        group = groups.setdefault(kind, {"params": [], **options})
+        group["params"].append(parameter)
     require(groups, "Nothing is left to train: the encoder is frozen and the head has no weights.")
     assert config.lr is not None
     return plugin.build(list(groups.values()), config.lr)

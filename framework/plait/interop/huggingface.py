@@ -25,6 +25,15 @@ PAIRS_MARK, HEAD_MARK = "plait_takes_pairs", "plait_head"  # in an exported conf
 MOST_SPARE_ROWS = 256  # embedding tables are padded to a round size, but no further
 
 
+def _checked(conversion: Conversion) -> Conversion:
+    require(
+        all(isinstance(kind, HeadKind) for kind in conversion.heads),
+        f"{type(conversion).__name__}.heads must be keyed by HeadKind, not by "
+        f"{listing(conversion.heads)}. Plait's changelog gives the steps.",
+    )
+    return conversion
+
+
 def encoder_for(theirs: dict[str, Any], source: str) -> tuple[str, Conversion]:
     known = {
         each.conversion.model_type: each for each in encoders.usable()[::-1] if each.conversion
@@ -37,7 +46,7 @@ def encoder_for(theirs: dict[str, Any], source: str) -> tuple[str, Conversion]:
     )
     # A subclass inherits the hook, but the checkpoint belongs to the class that wrote it.
     owner = next(each for each in known[kind].__mro__ if "conversion" in vars(each))
-    return owner.name, owner.conversion  # type: ignore[attr-defined]
+    return owner.name, _checked(owner.conversion)  # type: ignore[attr-defined]
 
 
 def _their_names(key: str, conversion: Conversion, kind: HeadKind | None) -> tuple[str, ...]:
@@ -164,7 +173,7 @@ def export_model(model: Model, target: Path) -> None:
     blueprint, conversion = model.blueprint, model.encoder.conversion
     require(blueprint.task, "This model has no head, and is a Hugging Face model already.")
     kind = model.head_kind
-    if conversion is None or kind is None or kind not in conversion.heads:
+    if conversion is None or kind is None or kind not in _checked(conversion).heads:
         obstacle = (
             f"the {model.task.name} head" if conversion else f"the encoder {model.encoder.name}"
         )

@@ -46,10 +46,12 @@ class Blueprint:
         def ordered(saved: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
             return saved if sorted(saved) == sorted(new) else new
 
-        first, *others = labels or [""]
+        if not labels:
+            return replace(self, labels=(), other_labels={})
+        first, *others = labels
         return replace(
             self,
-            labels=ordered(self.labels, labels.get(first, ())),
+            labels=ordered(self.labels, labels[first]),
             other_labels={n: ordered(self.other_labels.get(n, ()), labels[n]) for n in others},
         )
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor, nn
 
 from plait.contract.conversion import HeadKind
-from plait.contract.encoder import Encoder, EncoderOutput
-from plait.contract.field import Fields
+from plait.contract.encoder import Encoder, EncoderOutput, blocks_of
+from plait.contract.field import Fields, has_targets
 from plait.contract.registry import encoders
 from plait.contract.rows import Row
 from plait.contract.texts import TEXTS
@@ -16,6 +16,7 @@ from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
 from plait.errors import require
 from plait.model.blueprint import Blueprint
+from plait.model.inputs import Inputs, rows_of
 from plait.model.sentence_recipe import SentenceRecipe
 from plait.model.weights import load_strictly
 
@@ -54,8 +55,7 @@ class Model(nn.Module):
                 if each.holds_text and not each.is_target
                 if name in blueprint.columns or not each.optional
             ]
-            has_targets = any(each.is_target for each in self.fields.values())
-            self.takes_pairs = has_targets and len(texts) > 1
+            self.takes_pairs = has_targets(self.fields) and len(texts) > 1
 
     @property
     def fields(self) -> Fields:
@@ -73,13 +73,9 @@ class Model(nn.Module):
     def tokenizer(self) -> Tokenizer:
         return self.blueprint.tokenizer
 
-    def tokenize(self, texts: Iterable[str | Sequence[str]]) -> Tokens:
-        """Texts, or pairs of them, as one batch on the model's device."""
-        require(not isinstance(texts, str), "Give tokenize a list of texts.")
-        inputs = [name for name, each in self.fields.items() if not each.is_target]
-        parts = [[each] if isinstance(each, str) else each for each in texts]
-        require(all(len(each) <= len(inputs) for each in parts), "It takes one text, not a pair.")
-        return self.tokens_of([Row(self.fields, dict(zip(inputs, n, strict=False))) for n in parts])
+    def tokenize(self, texts: Inputs) -> Tokens:
+        """Inputs as `predict` takes them, as one batch on the model's device."""
+        return self.tokens_of(list(rows_of(texts, self.fields)))
 
     def tokens_of(self, rows: Sequence[Row]) -> Tokens:
         blueprint = self.blueprint
@@ -103,7 +99,7 @@ class Model(nn.Module):
         return ModelOutput(output.sequence_output, output.pooled_output, logits, states)
 
     def _traced(self, tokens: Tokens) -> tuple[EncoderOutput, tuple[Tensor, ...]]:
-        blocks = dict.fromkeys(self.encoder.blocks())  # layers may share one module
+        blocks = dict.fromkeys(blocks_of(self.encoder))  # layers may share one module
         seen: list[Any] = []
         hooks = [
             block.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))

@@ -9,6 +9,7 @@ from torch import nn
 
 from plait.config.schema import Config, with_values
 from plait.console import say
+from plait.contract.field import has_targets
 from plait.contract.task import main_metric
 from plait.data.cache import trim_cache
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, reading_of
@@ -119,8 +120,8 @@ def _fill(
     if source:
         kept_head, new, description = transfer(source, model)
         say(f"Loaded from {config.encoder['path']}: {description}.")
-    has_targets = any(each.is_target for each in model.fields.values())  # rare ones count too
-    model.task.initialise(model.head, train.sample(whole=has_targets), not kept_head)
+    shown = train.sample(whole=has_targets(model.fields))  # rare labels count too
+    model.task.initialise(model.head, shown, not kept_head)
     model.add_parts()
     if not checkpoint:
         return new

@@ -60,17 +60,23 @@ class _Search:
         )
 
     def take_remembered(self) -> None:
-        remembered = {name: simplify(each) for name, each in self.reading.remembered.items()}
-        all_here = all(self.names.count(each) == 1 for each in remembered.values())
-        if all_here and self.first_text not in self.found:
-            for name, column in remembered.items():
-                if self._lacks(name):
-                    self.found[name] = self.names.index(column)
+        def is_here(column: str) -> bool:
+            return self.names.count(simplify(column)) == 1
+
+        single = {}
+        for name, columns in self.reading.remembered.items():
+            if isinstance(columns, str):
+                single[name] = columns
+            elif self._lacks(name) and all(map(is_here, columns)):
+                self.several[name] = [self._named(name, each) for each in columns]
+        if all(map(is_here, single.values())) and self._lacks(self.first_text):
+            for name in filter(self._lacks, single):
+                self.found[name] = self._named(name, single[name])
 
     def find_texts_by_name(self) -> None:
         first, *others = self.reading.texts
         if len(self.names) == 1 and any(map(self.reading.is_required, others)):
-            self._settle(first, self._free(self.names))  # lines, which may hold all the texts
+            self._take(first, self._free(self.names))  # lines, which may hold all the texts
         halves = [name for name in others if self.fields[name].pair_names]
         for name in halves:
             pairs = [
@@ -83,17 +89,17 @@ class _Search:
         # A field's own name goes before another's usual one.
         unpaired = [name for name in others if name not in halves or self.reading.is_required(name)]
         for name in (first, *unpaired):
-            self._settle(name, self._free([simplify(name)]))
+            self._take(name, self._free([simplify(name)]))
         for name in (first, *unpaired):
-            self._settle(name, self._free(self.fields[name].names))
-        self._settle(first, self._free(HALF_NAMES))
+            self._take(name, self._free(self.fields[name].names))
+        self._take(first, self._free(HALF_NAMES))
 
     def find_others_by_name(self) -> None:
         for name, field in self.fields.items():
             if not field.holds_text:
                 known = self._free([simplify(name)]) or self._free(field.names)
                 if len(known) == 1 or self.reading.is_required(name):
-                    self._settle(name, known)
+                    self._take(name, known)
         known = self._free(["label"]) or self._free(CLASS_NAMES)
         if not self.reading.targets and self._lacks(self.first_text) and len(known) == 1:
             self.set_aside = known
@@ -118,7 +124,7 @@ class _Search:
             return is_short or _is_label(self.values[column])
 
         is_clear = all(is_label(n) for n in prose if n != longest)
-        self._settle(self.first_text, [longest] if is_clear else prose)
+        self._take(self.first_text, [longest] if is_clear else prose)
 
     def find_the_rest(self) -> None:
         """Fields of several columns, then a lone target in the lone column that is left."""
@@ -132,15 +138,17 @@ class _Search:
                     self.several[name] = [self._named(name, each) for each in gathered]
                     self.found.pop(name, None)
         missing = list(filter(self._is_missing, self.fields))
-        if len(missing) == 1 and self.fields[missing[0]].is_target:
-            self._settle(missing[0], self._rest())
+        # Where each text has to be named, so has the target: SQuAD's `title` is no answer.
+        has_one_text = sum(map(self.reading.is_required, self.reading.texts)) == 1
+        if has_one_text and len(missing) == 1 and self.fields[missing[0]].is_target:
+            self._take(missing[0], self._rest())
+        lacking = next(filter(self._is_missing, missing), None)
         # A line that is given to `predict` may hold all of its inputs, with tabs between.
-        if self.reading.needs_targets or len(titles) > 1:
-            for name in filter(self._is_missing, self.fields):
-                raise PlaitError(
-                    f"{self.source}: no column holds the {name} (found: {listing(titles)}), which "
-                    f"this task needs. Add a column called {name}, or choose with data.{name}."
-                )
+        if lacking and (self.reading.needs_targets or len(titles) > 1):
+            raise PlaitError(
+                f"{self.source}: no column holds the {lacking} (found: {listing(titles)}), which "
+                f"this task needs. Add a column called {lacking}, or choose with data.{lacking}."
+            )
 
     def refuse_dropped_text(self) -> None:
         if sum(name in self.found for name in self.reading.texts) > 1:
@@ -168,7 +176,7 @@ class _Search:
             if self.fields[name].stratifies:
                 _refuse_likely_header(where, _lone_first(self.values[column]), "a rare label")
         # A header that is answered as an input puts every answer beside the wrong row.
-        if reading.may_pair or any(not name.isdecimal() for name in reading.remembered.values()):
+        if reading.may_pair or reading.remembers_names:
             texts = self.values[self.found[self.first_text]]
             _refuse_likely_header(where, _short_first(texts), "a short text")
 
@@ -196,7 +204,7 @@ class _Search:
     def _not_numbers(self, columns: list[int]) -> list[int]:
         return [n for n in columns if not all(map(is_number, self.values[n]))]
 
-    def _settle(self, name: str, candidates: list[int]) -> None:
+    def _take(self, name: str, candidates: list[int]) -> None:
         if self._lacks(name) and len(candidates) > 1:
             raise self._ambiguous(name, candidates)
         if self._lacks(name) and candidates:

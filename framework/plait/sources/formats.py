@@ -39,7 +39,7 @@ def read_text(path: Path, reading: Reading) -> Table:
                 return read_conll(path, reading)
         cells, places = first.split("\t"), reading.remembered.values()
         # A model that trained on a table with no header must not be shown the labels as text.
-        as_trained = places and all(map(str.isdecimal, places)) and len(cells) > len(places)
+        as_trained = places and not reading.remembers_names and len(cells) > len(places)
         # Nor may any labelled model be shown a column of ids.
         tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
         single = reading.targets and len(reading.remembered) == 1

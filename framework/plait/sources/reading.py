@@ -17,7 +17,7 @@ class Reading:
     fields: Fields
     group_by: str | None = None
     needs_targets: bool = True  # if not, they are read only where optional
-    remembered: dict[str, str] = field(default_factory=dict)  # the columns a model trained on
+    remembered: dict[str, Any] = field(default_factory=dict)  # the columns a model trained on
     may_pair: bool = False  # so any other column of text could be a second text
 
     def __post_init__(self) -> None:
@@ -51,6 +51,11 @@ class Reading:
         *others, last = (f"data.{name}" for name in self.fields)
         return f"{', '.join(others)} and {last}" if others else last
 
+    @property
+    def remembers_names(self) -> bool:
+        """Whether the model trained on a table whose columns had names, and not only places."""
+        return any(not "".join(column).isdecimal() for column in self.remembered.values())
+
     def is_required(self, name: str) -> bool:
         each = self.fields[name]
         return not each.optional and (self.needs_targets or not each.is_target)
@@ -65,8 +70,8 @@ class Reading:
 
     @cached_property
     def _header_names(self) -> set[str]:
-        named = list(self.remembered.values())
-        for column in filter(None, self.data.columns.values()):
+        named = []
+        for column in filter(None, [*self.remembered.values(), *self.data.columns.values()]):
             named += column if isinstance(column, list) else [column]
         for name, each in self.fields.items():
             named += [name, *each.names]
