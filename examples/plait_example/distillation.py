@@ -2,8 +2,8 @@
 
     plait train task=distillation task.teacher=runs/big tokenizer.path=runs/big data.train=FILE
 
-Rows may have a blank label: the teacher alone teaches those. An optional `weight` column says how
-much each row counts.
+Rows may have a blank label, as long as each label is in some row: the teacher alone teaches those.
+An optional `weight` column says how much each row counts.
 """
 
 import math
@@ -122,11 +122,11 @@ class Distillation(Task):
         name, teacher = self.config.teacher, open_teacher(self.config.teacher)
         require(
             teacher.tokenizer.fingerprint == self.tokenizer.fingerprint,
-            f"The teacher reads the same tokens as the student. Add tokenizer.path={name}.",
+            f"The teacher must read the same tokens as the student. Add tokenizer.path={name}.",
         )
         require(
             teacher.head_kind is HeadKind.SEQUENCE and set(self.spec.labels) <= set(teacher.labels),
-            f"{name} must be a classifier that knows all of this data's labels.",
+            f"{name} must classify into all of {self.spec.labels}. It has {teacher.labels}.",
         )
         self.teachers_columns = [teacher.labels.index(label) for label in self.spec.labels]
         return {"teacher": teacher}
@@ -150,6 +150,7 @@ class Distillation(Task):
 
     def score(self, head: nn.Module, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         right = (records["guesses"] == records["labels"])[records["labels"] != UNLABELLED]
+        require(len(right), "No held-out row has a label. Name some that do with data.validation.")
         return {"accuracy": right.double().mean().item()}
 
     def predict(

@@ -33,7 +33,7 @@ from plait import (
     tasks,
 )
 
-from ._joined_labels import SEPARATORS, first_joined, listed_in
+from ._cells import SEPARATORS, first_joined, listed_in
 from ._labelling import class_metrics, draw_confusion
 
 NEGATIVE = re.compile(

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,19 +40,14 @@ from plait import (
     tasks,
 )
 
-from ._joined_labels import SEPARATORS, first_joined, listed_in
+from ._cells import NO, SEPARATORS, YES, first_joined, flag, listed_in, restored
 from ._labelling import precision_recall_f1
 
-YES, NO = {"1", "1.0", "1.", "true", "yes", "x", "是"}, {"0", "0.0", "0.", "false", "no", "否", ""}
 MOST_LABELS = 10_000  # scoring holds a probability for each label of each held-out row
 THRESHOLDS = torch.arange(1, 50) / 50  # those that are tried
 LEAST_SUPPORT = 10  # validation rows with a label, below which its threshold would be luck
 ROUNDS = 2  # of moving each label's threshold
 DRAWN_LABELS = 30
-
-
-def _flag(value: Any) -> str:
-    return "" if value is None else Cell.text_of(value, "label").strip().lower()
 
 
 def _items(value: Any) -> list[Any] | None:
@@ -65,20 +61,22 @@ class Labels(Field):
 
     names = (*Label.names, "tags", "categories", "classes", "topics", "genres", "emotions")
     is_target = stratifies = takes_blank = True
-    separator: str | None = None  # the user's, or the one that a file's first cells use
+    advice = "If a cell is divided in the wrong place, set task.separator."
+    separator: str | None = None  # the user's characters, or the one that a file's first cells use
     is_vector = False  # a list holds 0 or 1 for each label, which is named by its place
+    holds_names = False  # several columns hold the labels themselves, as label1 and label2 do
 
     def gather(self, column: str | None, others: Mapping[str, Sequence[str]]) -> list[str]:
         # Mostly, so that a slip in one cell is refused and does not drop the column.
         flags = [
             name
             for name, cells in others.items()
-            if 2 * sum(_flag(each) in YES | NO for each in cells) > len(cells)
+            if 2 * sum(flag(each) in YES | NO for each in cells) > len(cells)
         ]
         return flags if column is None and len(flags) > 1 else []
 
     def suited_to(self, cells: Sequence[Any]) -> Field:
-        lists = [[_flag(item) for item in each] for each in map(_items, cells) if each is not None]
+        lists = [[flag(item) for item in each] for each in map(_items, cells) if each is not None]
         is_vector = len(set(map(len, lists))) == 1 and all(set(n) <= YES | NO for n in lists)
         # [0, 1] could name two labels, which [0, 0] and [True, False] cannot.
         is_vector = is_vector and any(
@@ -87,20 +85,27 @@ class Labels(Field):
         joined = "".join(each for each in cells if isinstance(each, str) and _items(each) is None)
         separator = self.separator or next((each for each in SEPARATORS if each in joined), None)
         suited = copy.copy(self)
-        suited.separator, suited.is_vector = separator, is_vector
+        suited.separator, suited.is_vector, suited.advice = separator, is_vector, ""
+        filled = [flag(n) for each in cells if isinstance(each, dict) for n in each.values() if n]
+        suited.holds_names = 2 * sum(each in YES | NO for each in filled) < len(filled)
         return suited
 
     def parse(self, cell: Cell) -> list[str]:
-        items = _items(cell.value)
-        if isinstance(cell.value, dict):
-            names = self._flagged(cell.value)
+        value = cell.value
+        if isinstance(value, str) and re.match(r"\s*{.*:", value):
+            value = restored(value)
+        items = _items(value)
+        if isinstance(value, dict) and self.holds_names:
+            names = [cell.text_of(each, "label") for each in value.values() if each is not None]
+        elif isinstance(value, dict):
+            names = self._flagged(value)
         elif items is not None and self.is_vector:
             names = self._flagged({str(place): each for place, each in enumerate(items)})
         elif items is not None:
             names = [cell.text_of(each, "label") for each in items]
         else:
-            pattern = re.escape(self.separator) if self.separator else f"[{SEPARATORS}]"
-            names = [] if cell.value is None else re.split(pattern, cell.text())
+            characters = re.escape(self.separator or SEPARATORS)
+            names = [] if value is None else re.split(f"[{characters}]", cell.text())
         labels = sorted({name.strip() for name in names} - {""})
         if not labels:
             cell.notes.append("with no label")
@@ -110,21 +115,21 @@ class Labels(Field):
     def _flagged(flags: Mapping[str, Any]) -> list[str]:
         for name, value in flags.items():
             require(
-                _flag(value) in YES | NO,
+                flag(value) in YES | NO,
                 f"the label {name} has {value!r}, where 0 or 1 is expected. Correct it, or list "
                 "the labels' columns, as in 'data.label=[a,b,c]'.",
             )
-        return [name for name, value in flags.items() if _flag(value) in YES]
+        return [name for name, value in flags.items() if flag(value) in YES]
 
     def review(self, labels: Mapping[str, str]) -> None:
         if self.separator:
             return
         if joined := first_joined(labels, f"{SEPARATORS} /+&"):
             raise PlaitError(
-                f"{labels[joined]}: {joined!r} could be one label or several. Name what separates "
-                "them, as in 'task.separator= ' or 'task.separator=|'."
+                f"{labels[joined]}: {joined!r} could be one label or several. Name each character "
+                "that separates them, as in 'task.separator= ' or 'task.separator=|;'."
             )
-        if set(map(_flag, labels)) <= YES | NO:
+        if set(map(flag, labels)) <= YES | NO:
             raise PlaitError(
                 f"{next(iter(labels.values()))}: the labels are just {' and '.join(labels)}. For a "
                 "column of these for each label, list them, as in 'data.label=[a,b,c]'. For one "
@@ -163,7 +168,7 @@ class MultiLabel(Task):
 
     @dataclass
     class Config:
-        separator: str | None = None  # between the labels in a cell
+        separator: str | None = None  # any of these characters separates the labels in a cell
 
     @dataclass
     class Options:
@@ -174,8 +179,11 @@ class MultiLabel(Task):
 
     @classmethod
     def fields_for(cls, config: Any) -> Fields:
-        named = {"label": Labels(separator=config.separator)} if config.separator else {}
-        return {**cls.fields, **named}
+        if not config.separator:
+            return cls.fields
+        labels = copy.copy(cls.fields["label"])
+        labels.separator = config.separator.strip() or config.separator  # type: ignore[attr-defined]
+        return {**cls.fields, "label": labels}
 
     def __init__(self, config: Config, spec: TaskSpec) -> None:
         super().__init__(config, spec)
@@ -185,6 +193,7 @@ class MultiLabel(Task):
             f"{len(spec.labels):,}. Check data.label.",
         )
         self.numbers = {label: number for number, label in enumerate(spec.labels)}
+        self.is_one_of_each = False  # no training row has two labels
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         for row, example in zip(rows, self.inputs(rows), strict=True):
@@ -201,7 +210,18 @@ class MultiLabel(Task):
         return ThresholdHead(encoder, len(self.numbers))
 
     def initialise(self, head: ThresholdHead, examples: Iterable[Example], new: bool) -> None:
-        rows = [each["labels"] for each in examples]
+        rows, by_text = [], defaultdict(set)
+        for each in examples:
+            rows.append(each["labels"])
+            if not each["truncated"]:
+                by_text[hash(tuple(each["ids"]))].update(each["labels"])
+        self.is_one_of_each = max(map(len, rows)) < 2
+        spread = sum(len(labels) > 1 for labels in by_text.values())
+        require(
+            not self.is_one_of_each or spread <= 0.02 * len(rows),
+            f"No row has two labels, yet {spread:,} texts stand in several rows with different "
+            "ones. Each of those would teach that the others are wrong. Give each text one row.",
+        )
         head.count([label for labels in rows for label in labels])
         head.prior.add_(0.5).div_(len(rows) + 1)
         if new:  # or the first steps would go on learning that most labels are absent
@@ -235,7 +255,10 @@ class MultiLabel(Task):
         return metrics | _baselines(head.prior.cpu().double(), targets) | {"per_class": per_class}
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
-        return ["The thresholds were chosen on validation, so they flatter its scores a little."]
+        lines = ["The thresholds were chosen on validation, so they flatter its scores a little."]
+        if self.is_one_of_each:
+            lines.append("No training row has two labels. Is data.label the right column?")
+        return lines
 
     def plot(self, scores: dict[str, Any], folder: Path) -> None:
         ranked = sorted(scores["per_class"].items(), key=lambda each: -each[1]["support"])

@@ -1,15 +1,12 @@
 """Extractive question answering: the answer is a span of the context, or there is none."""
 
-import ast
 import itertools
-import json
 import math
 import re
 import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -42,10 +39,13 @@ from plait import (
     tasks,
 )
 
+from ._cells import NO, YES, flag, restored
 from ._segmenting import HAN
 
-START_NAMES = ("answerstart", "answerstarts", "start", "startindex", "startposition", "答案位置")
-_ARRAY = re.compile(r"(?s)array\((\[.*?\])(,\s+dtype=\w+)?\)")  # as NumPy prints a list
+START_NAMES = (
+    *("answerstart", "answerstarts", "answersanswerstart", "start", "startindex", "startposition"),
+    "答案位置",
+)
 QUESTION_TOKENS = 64  # at most
 Offsets = list[tuple[int, int]]
 
@@ -54,19 +54,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _unwritten(cell: str) -> Any:
-    """The list or the dict that was saved into a table's cell, if it is one."""
-    with suppress(ValueError):
-        return json.loads(cell)
-    with suppress(ValueError, SyntaxError):
-        return ast.literal_eval(_ARRAY.sub(r"\1", cell))
-    return cell
-
-
 class Answers(Field):
     """A list of {"text", "start"}, of which any one is right. It is empty if there is no answer."""
 
-    names = ("answer", "answertext", "答案")
+    names = ("answer", "answertext", "answerstext", "答案")
     is_target = takes_blank = True
 
     def gather(self, column: str | None, others: Mapping[str, Sequence[str]]) -> list[str]:
@@ -91,10 +82,14 @@ class Answers(Field):
     def _written(self, value: Any, start: Any, context: str) -> Iterator[tuple[str, int | None]]:
         """Each answer's text and offset, however a cell nests them."""
         if isinstance(value, str) and value[:1] in ("[", "{") and value not in context:
-            value = _unwritten(value)
+            value = restored(value)
         if isinstance(value, dict):
             parts = {_plain(key): each for key, each in value.items()}
-            if str(parts.pop("isimpossible", "")).lower() not in ("true", "1"):
+            impossible = flag(parts.pop("isimpossible", None))
+            require(
+                impossible in YES | NO, f"is_impossible is {impossible!r}. Write true or false."
+            )
+            if impossible in NO:
                 start = next((parts.pop(name) for name in START_NAMES if name in parts), None)
                 text = parts.get("text", next(iter(parts.values()), None))
                 yield from self._written(text, start, context)

@@ -279,3 +279,18 @@ def test_the_examples_student_learns_unlabelled_rows_from_its_teacher(trained, c
     assert peer.config.id2label == {0: "animal", 1: "food"}
     write("a.csv", Path("a.csv").read_text() + "dog,,much\n")
     assert cli("data", *data).refuses("line 103", "weight", "much")
+
+
+def test_a_field_of_texts_can_be_read_from_several_columns(register, cli):
+    class Choices(plait.Field):
+        def parse(self, cell):
+            return list(cell.value.values())
+
+        def texts(self, value):
+            return value
+
+    fields = {"choices": Choices(), "label": plait.Label()}
+    register(plait.tasks, "own", type("Own", (Tagging,), {"fields": fields}))
+    write("a.csv", "a,b,label\ncat,soup,a\n")
+    (line,) = cli("data", "task=own", "data.train=a.csv", "data.choices=[b,a]").lines
+    assert line == {"choices": ["soup", "cat"], "label": "a"}

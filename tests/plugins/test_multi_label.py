@@ -42,6 +42,14 @@ FORMS = {
     "pandas.csv": pandas.DataFrame(ROWS, columns=["text", "labels"]).to_csv(),
     "numpy.csv": "text,labels\n" + "".join(f"{a},[{' '.join(map(repr, b))}]\n" for a, b in ROWS),
     "typed.tsv": "text\tlabels\n" + "".join(f"{a}\t[{', '.join(b)}]\n" for a, b in ROWS),
+    "lines.csv": joined("\n", '"'),
+    "sets.csv": pandas.DataFrame(
+        [(a, set(b)) for a, b in ROWS], columns=["text", "labels"]
+    ).to_csv(),
+    "dicts.csv": pandas.DataFrame(
+        [(a, {"spam": 0} | dict.fromkeys(b, 1)) for a, b in ROWS], columns=["text", "labels"]
+    ).to_csv(),
+    "letters.csv": columns("Y", "N"),
     "ones.csv": columns("1", "0"),
     "floats.csv": columns("1.0", "0.0"),
     "words.csv": columns("TRUE", "FALSE"),
@@ -87,6 +95,23 @@ def test_labels_joined_by_something_else_are_refused_until_it_is_named(cli):
     command = "data", "task=multi_label", "data.train=a.csv"
     assert cli(*command).refuses("line 2", "task.separator")
     assert cli(*command, "task.separator= ").lines[0]["label"] == ["bill", "refund"]
+    write("a.csv", "text,labels\na,房间、服务\nb,房间，服务\nc,服务\nd,房间\n")
+    assert cli(*command).refuses("task.separator")
+    assert cli(*command, "task.separator=、，").lines[0]["label"] == ["房间", "服务"]
+
+
+def test_columns_may_hold_the_names_and_a_flag_is_never_the_text():
+    write("a.csv", "text,first,second\na,x1,x2\nb,x2,\n")
+    found = read("a.csv", "multi_label", label=["first", "second"])
+    assert found == [("a", ["x1", "x2"]), ("b", ["x2"])]
+    write("a.csv", "comment_text,review,spam\nfine food,1,0\nbuy this,0,1\n")
+    assert read("a.csv", "multi_label") == [("fine food", ["review"]), ("buy this", ["spam"])]
+
+
+def test_a_row_for_each_text_and_label_is_refused():
+    write("a.csv", "text,label\n" + "".join(f"text {n // 2},label{n % 3}\n" for n in range(40)))
+    with pytest.raises(plait.PlaitError, match="Give each text one row"):
+        train("task=multi_label", "data.train=a.csv")
 
 
 @pytest.mark.parametrize("name", ["bars.csv", "commas.csv", "lists.jsonl", "pandas.csv"])

@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 
 import datasets
 import pytest
@@ -72,6 +73,16 @@ def test_an_offset_that_misses_is_mended_and_counted(cli):
     assert "1 row with no offset for an answer that recurs" in output.err
     table(("Which?", CONTEXT, "cat", 25), ("Which?", CONTEXT, "dog", 4))
     assert cli("data", f"task={TASK}", "data.train=a.tsv").refuses("line 3", "'dog' does not occur")
+
+
+def test_an_impossible_question_has_no_answer_however_that_is_spelled(cli):
+    header = "question,context,answer,is_impossible\n"
+    write(
+        "a.csv", header + "".join(f"Who?,Ann,Ann,{each}\n" for each in ("1.0", "Y", "TRUE", "0.0"))
+    )
+    assert [len(answers) for *_, answers in read("a.csv", TASK)] == [0, 0, 0, 1]
+    write("a.csv", header + "Who?,Ann,Ann,perhaps\n")
+    assert cli("data", f"task={TASK}", "data.train=a.csv").refuses("line 2", "perhaps")
 
 
 def test_any_fields_column_can_be_chosen(cli):
@@ -161,6 +172,8 @@ def test_it_learns_and_answers_from_anywhere_in_a_long_context(trained, cli):
     (found,) = plait.load(run).predict([{"question": "which animal", "context": context}])
     assert (found["answer"], context[found["start"] : found["end"]]) == ("Horse", "Horse")
     assert cli("predict", run, "which animal", context).lines == [found]
+    named = namedtuple("Named", "context question")(context, "which animal")
+    assert plait.load(run).predict([named]) == [found]
     write("a.txt", f"which animal\t{context}\n")
     assert cli("predict", run, "--input=a.txt").lines == [found]
     write("a.json", json.dumps(SQUAD))

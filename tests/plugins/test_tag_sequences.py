@@ -1,11 +1,12 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
 import torch
 
 import plait
-from helpers import encoder_for, row_for, task_for, tokenizer_for
+from helpers import encoder_for, row_for, task_for, tokenizer_for, train
 from plait_plugins.tasks._tag_sequences import best_tags, crf_loss, entities, rules_kept
 
 
@@ -83,9 +84,11 @@ def test_the_rules_are_those_that_training_keeps():
     assert rules_kept([["B-X", "L-X", "U-X"]]) == (True, True)
 
 
-def test_a_crf_learns_and_is_not_exported(trained, cli):
+def test_a_crf_learns_and_is_not_exported(trained, corpora, cli):
     settings = "task.crf=true", "trainer.max_steps=60", "optim.lr=4e-3"
     run = trained("bert", "token_classification", *settings)
     assert run.metrics["validation"]["f1"] == 1
     assert plait.load(run.run_dir).model.head.transitions.abs().max() > 0.01
+    start = "encoder=pretrained", f"encoder.path={run.run_dir}", *corpora["token_classification"]
+    assert re.search("left behind.*transitions", (train(*start).run_dir / "train.log").read_text())
     assert cli("export", run.run_dir, "out").refuses("transitions")

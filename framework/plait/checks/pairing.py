@@ -1,5 +1,6 @@
 """Checks of an encoder and a task together, on made-up rows."""
 
+import copy
 import dataclasses
 import json
 import math
@@ -33,9 +34,9 @@ def _sums(model: Model, batches: Sequence[Batch]) -> tuple[Tensor, Tensor]:
     return torch.stack(sums), torch.tensor(counts)  # type: ignore[arg-type]
 
 
-def _mean(model: Model, batches: Sequence[Batch]) -> Tensor:
+def _mean(model: Model, batches: Sequence[Batch], part: int | slice = slice(None)) -> Tensor:
     sums, counts = _sums(model, batches)
-    return (sums / counts.clamp(min=1e-9)).sum()
+    return (sums / counts.clamp(min=1e-9))[part].sum()
 
 
 def check_losses(model: Model) -> None:
@@ -156,7 +157,7 @@ def check_few_targets(model: Model) -> None:
 
 def check_saving(model: Model) -> None:
     batches = batches_of(model, examples_for(model, 8))
-    _fit(model, lambda _: batches, 2)
+    _fit(model, lambda _: _mean(model, batches), 2)
     with tempfile.TemporaryDirectory() as folder:
         save_model(model, Path(folder, "model"), 0)
         torch.manual_seed(1)
@@ -182,12 +183,12 @@ def _predictions(model: Model) -> Any:
 
 
 def _fit(
-    model: Model, batches: Callable[[int], Sequence[Batch]], steps: int, goal: float = -math.inf
+    model: Model, loss_at: Callable[[int], Tensor], steps: int, goal: float = -math.inf
 ) -> float:
     trainable = [each for each in model.train().parameters() if each.requires_grad]
     optimizer = torch.optim.Adam(trainable, model.encoder.learning_rate(False))
     for step in range(steps):
-        loss = _mean(model, batches(step))
+        loss = loss_at(step)
         if loss < goal:
             break
         optimizer.zero_grad()
@@ -199,12 +200,18 @@ def _fit(
 
 
 def check_fits(model: Model) -> None:
+    """Each loss alone, since two may pull against each other."""
     batches = batches_of(model, examples_for(model, 8))
-    start = _mean(model.train(), batches).item()
-    end = _fit(model, lambda _: batches, 200, goal=start / 3)
+    for part in range(len(batches[0].counts)):
+        _expect_to_fit(copy.deepcopy(model).train(), batches, part)
+
+
+def _expect_to_fit(model: Model, batches: Sequence[Batch], part: int) -> None:
+    start = _mean(model, batches, part).item()
+    end = _fit(model, lambda _: _mean(model, batches, part), 200, goal=start / 3) if start else 0
     expect(
-        end < start / 3,
-        f"200 steps on one batch took its loss only from {start:.3g} to {end:.3g}. Usually an "
+        end <= start / 3,
+        f"200 steps on one batch took a loss only from {start:.3g} to {end:.3g}. Usually an "
         "output is squashed or detached, or the targets do not line up with the outputs.",
     )
 
@@ -226,7 +233,9 @@ def check_metrics(model: Model) -> None:
         main_metric(task) in before,
         f"The first of its metrics is {main_metric(task)}, which score does not return.",
     )
-    _fit(model, lambda _: [batch], 200, goal=_mean(model.train(), [batch]).item() / 10)
+    _fit(
+        model, lambda _: _mean(model, [batch]), 200, goal=_mean(model.train(), [batch]).item() / 10
+    )
     after = scored()
     for name, metric in task.metrics.items():
         if before.get(name) is not None and after.get(name) is not None:
@@ -241,9 +250,11 @@ def check_metrics(model: Model) -> None:
 
 def check_chance(model: Model) -> None:
     held_out = batches_of(model, examples_for(model, 128, seed=1), 8)
-    _fit(
-        model, lambda step: batches_of(model, examples_for(model, 8, seed=step + 10), seed=step), 80
-    )
+
+    def fresh_loss(step: int) -> Tensor:
+        return _mean(model, batches_of(model, examples_for(model, 8, seed=step + 10), seed=step))
+
+    _fit(model, fresh_loss, 80)
     end = _mean(model, held_out).item()
     blind = _mean(model, [_scrambled(model, batch) for batch in held_out]).item()
     chance = min(blind, math.log(len(WORDS)))  # a badly scaled model does worse than an even guess

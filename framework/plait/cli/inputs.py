@@ -117,7 +117,7 @@ def rows_from_file(
             cells = row.texts[0].split("\t")
             require(
                 len(cells) == width,
-                f"{where}: this model takes a pair of texts. Put a tab between them, or set "
+                f"{where}: this model takes a pair of texts. Put one tab between them, or set "
                 f"data.{names[1]}.",
             )
             row = row_of(cells, fields, where)

@@ -6,7 +6,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +85,7 @@ def _inputs(options: argparse.Namespace, predictor: Predictor, predicting: bool)
 
 
 def _add_task_options(parser: argparse.ArgumentParser) -> None:
-    """Every task's, since the model is not open yet. The command's own flags go before them."""
+    """Every task's, since the model is not open yet."""
     meanings = defaultdict(list)
     for task in tasks.usable():
         for field in dataclasses.fields(task.Options):
@@ -94,8 +93,7 @@ def _add_task_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("options of a task")
     for name, lines in meanings.items():
         flag, about = f"--{name.replace('_', '-')}", "; ".join(lines).replace("%", "%%")
-        with suppress(argparse.ArgumentError):
-            group.add_argument(flag, dest=TASK_OPTION + name, metavar="VALUE", help=about)
+        group.add_argument(flag, dest=TASK_OPTION + name, metavar="VALUE", help=about)
 
 
 def predict(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

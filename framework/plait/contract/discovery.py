@@ -46,6 +46,9 @@ def discover() -> dict[Path, str]:
 def _try_import(module: str, path: Path) -> types.ModuleType | None:
     try:
         return importlib.import_module(module)
+    except PlaitError as error:
+        failures[path] = str(error)
+        return None
     except (Exception, SystemExit):
         failures[path] = traceback.format_exc()
         return None

@@ -11,7 +11,7 @@ from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder import Encoder
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.rows import Row
-from plait.contract.structure import structure
+from plait.contract.structure import names_of, structure
 from plait.contract.task import Task
 from plait.errors import PlaitError, require, suggest
 from plait.source_code import origin
@@ -20,6 +20,16 @@ Plugin = TypeVar("Plugin", Encoder, Task, Optimizer, Schedule)
 Class = TypeVar("Class", bound=type)
 
 PRETRAINED = "pretrained"  # not a plugin: it stands for whichever encoder a saved model names
+COMMAND_FLAGS = (
+    "help",
+    "input",
+    "pairs",
+    "no_pairs",
+    "batch_size",
+    "device",
+    "precision",
+    "revision",
+)
 
 
 @dataclasses.dataclass
@@ -111,6 +121,8 @@ def _vet_task(task: type[Task]) -> None:
         task.group_by in (None, *task.fields),
         f"{who} has group_by={task.group_by}, which is none of its fields.",
     )
+    for name in names_of(task.Options):
+        require(name not in COMMAND_FLAGS, f"{who} cannot call an option {name}: predict has one.")
     for name in task.fields:
         require(
             name.isidentifier() and not hasattr(Row, name),

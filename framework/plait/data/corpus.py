@@ -172,7 +172,8 @@ def require_compatible(
         name, label, where = unknown
         raise PlaitError(
             f"{where}: the label {label!r} does not occur in training, whose labels are "
-            f"{listing(labels.get(name, ()))}. Correct it, or train with rows that have it."
+            f"{listing(labels.get(name, ())) or 'none'}. Correct it, or train with rows that have "
+            f"it. {reading.fields[name].advice}".rstrip()
         )
     found = len(texts_in(split.columns, reading.fields))
     held = {1: "single texts", 2: "pairs"}.get(found, f"{found} texts in a row")

@@ -54,6 +54,8 @@ def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
     require(isinstance(inputs, Iterable), f"Give a text or a list of them, not a {kind}.")
     for number, each in enumerate([inputs] if isinstance(inputs, str) else inputs, 1):
         where = f"Input {number}"
+        if hasattr(each, "_asdict") and set(each._asdict()) <= set(names):  # as from itertuples
+            each = each._asdict()
         if isinstance(each, Mapping) and names[0] in each and set(each) <= set(names):
             yield Row(fields, parse_cells(where, fields, dict(each))[0])
             continue

@@ -75,7 +75,9 @@ class Model(nn.Module):
 
     def tokenize(self, texts: Inputs) -> Tokens:
         """Inputs as `predict` takes them, as one batch on the model's device."""
-        return self.tokens_of(list(rows_of(texts, self.fields)))
+        rows = list(rows_of(texts, self.fields))
+        require(rows, "tokenize needs at least one text.")
+        return self.tokens_of(rows)
 
     def tokens_of(self, rows: Sequence[Row]) -> Tokens:
         blueprint = self.blueprint

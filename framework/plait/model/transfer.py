@@ -64,9 +64,11 @@ def transfer(source: Model, model: Model) -> Transfer:
     if kept_head:
         what += f" and its {model.task.name} head"
     modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
-    return Transfer(
-        kept_head, new, f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
-    )
+    description = f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
+    left = [key for key, _ in source.named_parameters() if key.startswith(kept) and key not in own]
+    if kept_head and left:
+        description += f"; left behind, for want of the option that made it: {listing(left)}"
+    return Transfer(kept_head, new, description)
 
 
 def with_length(source: Model, length: int) -> Model:

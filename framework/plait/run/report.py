@@ -14,6 +14,7 @@ from plait.contract.task import Task
 from plait.engine.folder import RunFolder
 from plait.engine.plan import Plan
 from plait.engine.state import RunState
+from plait.model.inputs import input_names
 from plait.plotting import figure, short
 
 
@@ -40,6 +41,9 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any]) -> None
     texts = [" ".join(text.split())[:76] for text in rows[0].texts]
     if not all(map(_passes_for_text, texts)):
         texts.insert(0, "--")
+    inputs = [rows[0].values.get(name) for name in input_names(model.fields)]
+    if len(rows[0].texts) != len(inputs) - inputs.count(None):  # they do not fit a command line
+        texts = ["--input", "FILE"]
     lines += ["", f"Run folder: {folder.path}"]
     lines += [f"Try next:   {command('predict' if predicts else 'encode', folder.path, *texts)}"]
     stdout.print(printable("\n".join(lines)))

@@ -48,10 +48,12 @@ class _Search:
 
     def take_chosen(self) -> None:
         for name, columns in self.chosen.items():
-            if isinstance(columns, list) and not self.fields[name].holds_text:
-                self.several[name] = [self._named(name, each) for each in columns]
+            if isinstance(columns, str):
+                self.found[name] = self._named(name, columns)
+            elif len(columns) == 1 and self.fields[name].holds_text:  # a column called [text]
+                self.found[name] = self._named(name, columns[0])
             else:
-                self.found[name] = self._named(name, str(columns))
+                self.several[name] = [self._named(name, each) for each in columns]
         used = self._used()
         require(
             len(set(used)) == len(used),
@@ -91,7 +93,8 @@ class _Search:
         for name in (first, *unpaired):
             self._take(name, self._free([simplify(name)]))
         for name in (first, *unpaired):
-            self._take(name, self._free(self.fields[name].names))
+            named = self._free(self.fields[name].names)
+            self._take(name, [n for n in named if set(self.values[n]) != {"0", "1"}])  # not a flag
         self._take(first, self._free(HALF_NAMES))
 
     def find_others_by_name(self) -> None:
@@ -151,7 +154,7 @@ class _Search:
             )
 
     def refuse_dropped_text(self) -> None:
-        if sum(name in self.found for name in self.reading.texts) > 1:
+        if [name for name in self.reading.texts if name in self.found] != [self.first_text]:
             return
         text, others = self.found[self.first_text], self._not_numbers(self._rest())
         partners = [n for n in others if not _is_label(self.values[n])]
@@ -176,7 +179,7 @@ class _Search:
             if self.fields[name].stratifies:
                 _refuse_likely_header(where, _lone_first(self.values[column]), "a rare label")
         # A header that is answered as an input puts every answer beside the wrong row.
-        if reading.may_pair or reading.remembers_names:
+        if self.first_text in self.found and (reading.may_pair or reading.remembers_names):
             texts = self.values[self.found[self.first_text]]
             _refuse_likely_header(where, _short_first(texts), "a short text")
 

@@ -100,6 +100,7 @@ def parse_cells(
 def _parse(where: str, field: Field, cell: Cell) -> Any:
     if not field.takes_blank and _is_blank(cell.value):
         if field.optional:
+            cell.notes.append(f"with no {cell.name}")
             return None
         raise MissingValue(f"{where}: the {cell.name} is missing. Add it, or remove the row.")
     try:

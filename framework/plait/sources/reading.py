@@ -22,7 +22,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         # A labelled table may serve as plain text, and keep the keys that name its columns.
-        for name, column in self.data.columns.items() if self.with_targets else ():
+        for name, column in self.data.columns.items() if self.targets else ():
             require(
                 column is None or name in self.fields,
                 f"This task has no field {name}, so data.{name} means nothing. It takes "

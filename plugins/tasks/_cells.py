@@ -1,17 +1,38 @@
-"""Several labels in one cell: reading them, and telling them from one label with a comma in it."""
+"""What tables keep in one cell: a yes or a no, a saved list or dict, or several labels."""
 
 import ast
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-SEPARATORS = "|;；,，、"  # the likelier to stand inside a label, the later
+from plait import Cell
+
+SEPARATORS = "\n|;；,，、"  # the likelier to stand inside a label, the later
+YES = {"1", "1.0", "1.", "true", "t", "yes", "y", "x", "是"}
+NO = {"0", "0.0", "0.", "false", "f", "no", "n", "否", ""}
+_ARRAY = re.compile(r"(?s)array\((\[.*?\])(,\s+dtype=\w+)?\)")  # as NumPy prints a list
+
+
+def flag(value: Any) -> str:
+    """A cell's value, to look for in YES and NO."""
+    return "" if value is None else Cell.text_of(value, "flag").strip().lower()
+
+
+def restored(text: str) -> Any:
+    """The list or the dict that was saved as this text, or else the text."""
+    with suppress(ValueError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(_ARRAY.sub(r"\1", text))
+    return text
 
 
 def listed_in(text: str) -> list[Any] | None:
     """The items of a list as pandas, NumPy or JSON writes it into a cell."""
-    text = text.strip()
+    text = text.strip().replace("set()", "[]")
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return None
     quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
