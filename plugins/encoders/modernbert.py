@@ -149,8 +149,8 @@ class ModernLayer(TransformerLayer):
         update = self.attention_output(context)
         hidden = hidden + dropout(update, self.config.attention_rate, self.training)
         inputs, gate = self.expand(self.feed_norm(hidden)).chunk(2, 1)
-        if inputs.is_cpu:  # where GELU is several times slower on half of each row
-            inputs = inputs.contiguous()
+        if inputs.is_cpu:  # GELU is several times slower on a view, and a view keeps both halves
+            inputs, gate = inputs.contiguous(), gate.contiguous()
         update = self.contract(dropout(F.gelu(inputs) * gate, self.config.dropout, self.training))
         return hidden + update  # type: ignore[no-any-return]
 
