@@ -1,7 +1,6 @@
 """The field contract: one part of a row, and how a file's cell becomes its value."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -45,8 +44,10 @@ class Cell:
         if isinstance(value, float) and math.isnan(value):
             return ""
         text = as_text(value)
-        if not text.isascii() and re.search("[\ud800-\udfff]", text):
-            raise PlaitError(f"the {noun} holds half of a \\u surrogate pair. Remove it.")
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise PlaitError(f"the {noun} holds half of a \\u surrogate pair. Remove it.") from None
         return text
 
 

@@ -35,12 +35,11 @@ class Row:
 
     @property
     def texts(self) -> list[str]:
-        return [
-            text
-            for name, value in self.values.items()
-            if value is not None
-            for text in self.fields[name].texts(value)
-        ]
+        texts = []
+        for name, value in self.values.items():
+            if value is not None:
+                texts += self.fields[name].texts(value)
+        return texts
 
 
 def labels_in(row: Row) -> Iterator[tuple[str, str]]:
