@@ -11,14 +11,18 @@ from typing import Any
 from plait import Cell
 
 SEPARATORS = "\n|;；,，、"  # the likelier to stand inside a label, the later
-YES = {"1", "1.0", "1.", "true", "t", "yes", "y", "x", "是"}
-NO = {"0", "0.0", "0.", "false", "f", "no", "n", "否", ""}
+YES = {"1", "true", "t", "yes", "y", "x", "是"}
+NO = {"0", "false", "f", "no", "n", "否", ""}
 _ARRAY = re.compile(r"(?s)array\((\[.*?\])(,\s+dtype=\w+)?\)")  # as NumPy prints a list
 
 
 def flag(value: Any) -> str:
-    """A cell's value, to look for in YES and NO."""
-    return "" if value is None else Cell.text_of(value, "flag").strip().lower()
+    """A cell's value, to look for in YES and NO. A number may be spelled in any way."""
+    text = "" if value is None else Cell.text_of(value, "flag").strip().lower()
+    if text not in YES and text not in NO:
+        with suppress(ValueError):
+            return f"{float(text):g}"
+    return text
 
 
 def restored(text: str) -> Any:

@@ -67,11 +67,12 @@ class Labels(Field):
     holds_names = False  # several columns hold the labels themselves, as label1 and label2 do
 
     def gather(self, column: str | None, others: Mapping[str, Sequence[str]]) -> list[str]:
-        # Mostly, so that a slip in one cell is refused and does not drop the column.
+        # Mostly, and with fractions, so that an odd cell is refused and does not drop the column.
+        def is_flag(cell: str) -> bool:
+            return flag(cell) in YES | NO or flag(cell).startswith("0.")
+
         flags = [
-            name
-            for name, cells in others.items()
-            if 2 * sum(flag(each) in YES | NO for each in cells) > len(cells)
+            name for name, cells in others.items() if 2 * sum(map(is_flag, cells)) > len(cells)
         ]
         return flags if column is None and len(flags) > 1 else []
 

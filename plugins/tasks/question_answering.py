@@ -100,14 +100,22 @@ class Answers(Field):
             for each, own in itertools.zip_longest(value, starts[: len(value)]):
                 yield from self._written(each, own, context)
         elif value is not None:
-            offset = "" if start is None else Cell.text_of(start, "offset").strip()
-            yield Cell.text_of(value, "answer"), int(float(offset)) if offset else None
+            yield Cell.text_of(value, "answer"), _offset(start)
 
     def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
         spans = [each.span() for each in re.finditer(r"\S+", row["context"])]
         start, end = spans[generator.integers(len(spans))]
         answer = {"text": row["context"][start:end], "answer_start": start}
         return [answer] if generator.random() < 0.9 else []
+
+
+def _offset(value: Any) -> int | None:
+    """One that is no number misses its answer, as any wrong one does."""
+    text = "" if value is None else Cell.text_of(value, "offset").strip()
+    try:
+        return int(float(text)) if text else None
+    except (ValueError, OverflowError):
+        return -1
 
 
 def _locate(text: str, start: int | None, context: str, cell: Cell) -> int | None:
@@ -269,6 +277,11 @@ class QuestionAnswering(Task):
             never = len(others) / (len(others) + len(answerable))  # the score for never answering
             metrics |= {"baseline_f1": never, "baseline_exact_match": never}
         return metrics | {"baseline_loss": records["candidates"].double().log().mean().item()}
+
+    def remarks(self, scores: dict[str, Any]) -> list[str]:
+        if scores.get("has_answer_f1") == 0 and scores.get("no_answer_accuracy") == 1:
+            return ["It has learned only to give no answer. Try a larger encoder, or more rows."]
+        return []
 
     def predict(
         self, encoder: Encoder, head: SpanHead, rows: Sequence[Row], options: Options

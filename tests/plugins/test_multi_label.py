@@ -50,6 +50,8 @@ FORMS = {
         [(a, {"spam": 0} | dict.fromkeys(b, 1)) for a, b in ROWS], columns=["text", "labels"]
     ).to_csv(),
     "letters.csv": columns("Y", "N"),
+    "savetxt.csv": columns("1.000e+00", "0.000e+00"),
+    "wide.csv": columns("１", "０"),
     "ones.csv": columns("1", "0"),
     "floats.csv": columns("1.0", "0.0"),
     "words.csv": columns("TRUE", "FALSE"),
@@ -86,6 +88,8 @@ def test_columns_can_be_listed_and_a_slip_in_one_is_refused(cli):
     assert "2 rows with no label" in output.err.replace(", held-out ones included,", "")
     write("a.csv", columns("1", "0").replace("Hello,0", "Hello,2"))
     assert cli(*command).refuses("a.csv, line 3", "bill", "'2'")
+    write("a.csv", columns("0.9", "0.1"))
+    assert cli(*command).refuses("line 2", "'0.9'")
     write("a.csv", columns("1", "0").replace("bill", "label"))
     assert cli(*command).refuses("just 1 and 0", "data.label=[")
 

@@ -66,7 +66,7 @@ def test_a_document_on_one_line_may_be_longer_than_a_line_of_json_lines(monkeypa
 
 
 def test_an_offset_that_misses_is_mended_and_counted(cli):
-    table(*(("Which?", CONTEXT, "cat", start) for start in (25, 23, 3, 999, None)))
+    table(*(("Which?", CONTEXT, "cat", start) for start in (25, 23, "inf", 999, None)))
     output = cli("data", f"task={TASK}", "data.train=a.tsv")
     assert [line["answers"][0]["start"] for line in output.lines] == [25, 25, 14, 25, 14]
     assert "3 rows with an offset that missed its answer, and was mended" in output.err
