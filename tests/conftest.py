@@ -13,6 +13,7 @@ def isolated(tmp_path_factory):
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     )
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child would compile Plait anew
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 

@@ -44,7 +44,10 @@ def test_an_encoder_keeps_the_contract_on_each_library(name, library):
         encoder_for(name)(plait.Tokens.pad([[5, 6, 7], [8]])).sequence_output.sum().backward()
     used = {each.name for each in profile.events()}
     assert ("aten::mkldnn_linear_backward_weights" in used) == (library == "oneDNN")
-    plait.check(name, ["encoder.hidden_size=32", "data.max_length=32"])
+    if (
+        library == "oneDNN"
+    ):  # tests/checks has the same for MKL, which takes all products this small
+        plait.check(name, ["encoder.hidden_size=32", "data.max_length=32"])
 
 
 @pytest.mark.parametrize("library", ["oneDNN"], indirect=True)
