@@ -56,6 +56,12 @@ def _items(value: Any) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
+def _mostly_flags(cells: Sequence[Any]) -> bool:
+    """Fractions count, so that they are refused and not taken for something else."""
+    flags = [each for each in map(flag, cells) if each in YES | NO or each.startswith("0.")]
+    return 2 * len(flags) > len(cells)
+
+
 class Labels(Field):
     """A sorted list of names: from a list, a joined cell, or a column of 0 and 1 for each."""
 
@@ -67,13 +73,8 @@ class Labels(Field):
     holds_names = False  # several columns hold the labels themselves, as label1 and label2 do
 
     def gather(self, column: str | None, others: Mapping[str, Sequence[str]]) -> list[str]:
-        # Mostly, and with fractions, so that an odd cell is refused and does not drop the column.
-        def is_flag(cell: str) -> bool:
-            return flag(cell) in YES | NO or flag(cell).startswith("0.")
-
-        flags = [
-            name for name, cells in others.items() if 2 * sum(map(is_flag, cells)) > len(cells)
-        ]
+        # Mostly, so that a slip in one cell is refused and does not drop the column.
+        flags = [name for name, cells in others.items() if _mostly_flags(cells)]
         return flags if column is None and len(flags) > 1 else []
 
     def suited_to(self, cells: Sequence[Any]) -> Field:
@@ -87,8 +88,9 @@ class Labels(Field):
         separator = self.separator or next((each for each in SEPARATORS if each in joined), None)
         suited = copy.copy(self)
         suited.separator, suited.is_vector, suited.advice = separator, is_vector, ""
-        filled = [flag(n) for each in cells if isinstance(each, dict) for n in each.values() if n]
-        suited.holds_names = 2 * sum(each in YES | NO for each in filled) < len(filled)
+        parts = [part for each in cells if isinstance(each, dict) for part in each.values()]
+        filled = [part for part in parts if flag(part)]
+        suited.holds_names = bool(filled) and not _mostly_flags(filled)
         return suited
 
     def parse(self, cell: Cell) -> list[str]:
