@@ -11,6 +11,7 @@ from torch import nn
 import plait
 from helpers import ROOT, train, untrained_model
 from plait.checks.fakes import batches_of, examples_for
+from plait.data.corpus import STUDY_DATA_VERSION
 
 CODE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)
 
@@ -64,11 +65,14 @@ def stock_transformer(spec):
         (lambda _: nn.GRU(32, 32, 3, batch_first=True), lambda body, hidden: body(hidden)[0]),
     ],
 )
-def test_layer_decay_finds_nested_layers(body, run, register, corpora):
+def test_layer_decay_finds_nested_layers(body, run, register, corpora, monkeypatch):
     register(plait.encoders, "own", encoder_with(body, run))
     settings = "encoder=own", *corpora["classification"], "optim.layer_decay=0.5"
     groups = optimiser_of(train(*settings, "trainer.max_steps=1"))["param_groups"]
     assert {group["scale"] for group in groups} == {1, 0.5, 0.25, 0.125, 0.0625}
+    monkeypatch.setenv(STUDY_DATA_VERSION, "1")  # its checkpoints hold the groups of that time
+    groups = optimiser_of(train(*settings, "trainer.max_steps=1"))["param_groups"]
+    assert {group["scale"] for group in groups} == {1, 0.5}
 
 
 def test_layer_decay_with_no_layers_to_find_is_refused(register, corpora):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import plait
-from helpers import SMALL, assert_same_weights, train
+from helpers import SMALL, TASKS, assert_same_weights, train
 from meddlers import meddle
 from plait.errors import RunFailed
 
@@ -23,9 +23,7 @@ def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trai
     assert_same_weights("run", trained("bert", "mlm", *common).run_dir, 1e-3)
 
 
-@pytest.mark.parametrize(
-    "task", ["lm", "mlm", "classification", "regression", "token_classification"]
-)
+@pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
 def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
@@ -44,7 +42,7 @@ def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained,
         assert run.metrics["validation_last"]["loss"] == pytest.approx(
             on_cpu.metrics["validation_last"]["loss"], rel=0.02 if precision == "bf16" else 0.25
         )
-    inputs = [("a [MASK]", "cat") if task == "regression" else "a [MASK]"]
+    inputs = [("a [MASK]", "cat") if task in ("regression", "question_answering") else "a [MASK]"]
     half, full = (plait.load(run.run_dir, precision=each) for each in (None, "32"))
     assert half.predict(inputs)
     vectors = half.encode(inputs).pooled_output, full.encode(inputs).pooled_output

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import plait
-from helpers import encoder_for, row_for, task_for, tokenizer_for, train
+from helpers import ROOT, encoder_for, row_for, task_for, tokenizer_for, train
 from plait_plugins.tasks._tag_sequences import best_tags, crf_loss, entities, rules_kept
 
 
@@ -92,3 +92,14 @@ def test_a_crf_learns_and_is_not_exported(trained, corpora, cli):
     start = "encoder=pretrained", f"encoder.path={run.run_dir}", *corpora["token_classification"]
     assert re.search("left behind.*transitions", (train(*start).run_dir / "train.log").read_text())
     assert cli("export", run.run_dir, "out").refuses("transitions")
+
+
+def test_a_tagger_of_format_version_1_tags_as_it_did():
+    model = plait.load(ROOT / "tests/fixtures/version_1/bert_tagging", "cpu")
+    found = [each["entities"] for each in model.predict(["in new york now", "in york now"])]
+    assert found == [
+        [{"label": "X", "start": 3, "end": 11, "text": "new york"}],
+        [{"label": "X", "start": 3, "end": 7, "text": "york"}],
+    ]
+    logits = model.model(model.model.tokenize(["in york now"])).logits
+    assert [model.model.labels[n] for n in logits[0, 1:-1].argmax(1)] == ["O", "I-X", "O"]
