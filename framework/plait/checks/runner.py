@@ -14,7 +14,7 @@ from plait.checks.fakes import build
 from plait.checks.pairing import check_losses, pairing_checks
 from plait.config.compose import Request, compose
 from plait.contract.discovery import explain_failure
-from plait.contract.registry import PRETRAINED, encoders, not_found, tasks
+from plait.contract.registry import encoders, not_found, tasks
 from plait.errors import PlaitError, require
 from plait.model.blueprint import choose_direction
 
@@ -68,7 +68,7 @@ def _check_encoder(overrides: list[str]) -> Iterator[Outcome]:
 
 def _check_pair(overrides: list[str], of_task: bool) -> Iterator[Outcome]:
     config = compose(Request(overrides))
-    require(config.encoder["name"] != PRETRAINED, "The checks build a new encoder. Name a plugin.")
+    require(not config.is_pretrained, "The checks build a new encoder. Name a plugin.")
     encoder, task = encoders[config.encoder["name"]], tasks[config.task["name"]]
     model = build(config, choose_direction(encoder, task))
     yield from _run(f"{encoder.name} on {task.name}", pairing_checks(model, of_task), model)

@@ -21,17 +21,15 @@ from plait.model.predictor import SAY_WHICH, Predictor
 from plait.sources.decoding import STANDARD_INPUT, kind_of
 from plait.sources.entries import joined
 from plait.sources.formats import READERS
-from plait.sources.reading import Reading
+from plait.sources.reading import FILE_KEYS, Reading
 from plait.sources.shards import file_shards, read_file
-
-READING_KEYS = ("header", "delimiter", "sheet", "encoding")
 
 
 def divide_arguments(loose: list[str], literal: list[str]) -> tuple[list[str], DataConfig]:
     """The texts, and what the settings among them say. `literal` stood after `--`."""
     texts = [each for each in loose if not looks_like_setting(each)]
     settings = [each for each in loose if looks_like_setting(each)]
-    for_files = [f"data.{name}" for name in (*READING_KEYS, *field_names())]
+    for_files = [f"data.{name}" for name in (*FILE_KEYS, *field_names())]
     for setting in settings:
         key, _ = split(setting)
         as_text = "If it is a text, put -- before it."

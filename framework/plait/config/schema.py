@@ -4,6 +4,7 @@ import codecs
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from plait.contract.registry import PRETRAINED
 from plait.errors import PlaitError, require, require_choice, require_positive, require_share
 
 TOKENIZERS = ("auto", "wordpiece", "bpe", "word", "char")
@@ -233,6 +234,10 @@ class Config:
     def __post_init__(self) -> None:
         require_positive("", self, "batch_size", "micro_batch_size")
         require(0 <= self.seed < 2**32, f"seed={self.seed} must be from 0 to {2**32 - 1}.")
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.encoder["name"] == PRETRAINED)
 
 
 def as_dict(config: Config) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def hold_out(
     held = np.isin(index["key"], choose(index, share, reading, np.random.default_rng(seed)))
     # Copies may differ in label, and training must see every label.
     if any(each.stratifies for each in reading.fields.values()):
-        pieces, labels = split.occurrences["piece"], split.occurrences["label"]
+        occurrences = split.occurrences
+        pieces, labels = occurrences["piece"], occurrences["label"]
         lost = np.setdiff1d(labels[held[pieces]], labels[~held[pieces]])
         held &= ~np.isin(index["key"], index["key"][pieces[np.isin(labels, lost)]])
     if held.all() or not held.any():

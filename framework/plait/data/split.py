@@ -23,11 +23,11 @@ from plait.errors import PlaitError, listing, require
 from plait.files import read_json, write_json
 from plait.source_code import source_of
 from plait.sources.entries import Entry, Layout
-from plait.sources.reading import Reading
+from plait.sources.reading import FILE_KEYS, Reading
 from plait.sources.shards import Shard
 
 LABEL_LIMIT = 50_000
-READING_KEYS = ("header", "delimiter", "sheet", "encoding", "revision")
+READING_KEYS = (*FILE_KEYS, "revision")
 
 SCHEMA = pa.schema([("values", pa.string()), ("number", pa.int64()), ("follows", pa.bool_())])
 # For each piece: the hash of its group, its source row, its stratum and its characters.

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NoReturn
 
-from plait.contract.registry import PRETRAINED
 from plait.engine.module import Module
 from plait.errors import RunFailed
 
@@ -21,7 +20,7 @@ def require_near_baseline(module: Module, validation: dict[str, Any]) -> None:
     A model that has only overfitted has a high validation loss too, but a low training loss.
     """
     state, baseline = module.state, validation.get("baseline_loss")
-    pretrained = module.config.encoder["name"] == PRETRAINED
+    pretrained = module.config.is_pretrained
     weights = module.model.task.loss_weights
     is_same_loss = weights(0.0) == weights(1.0)
     if state.first_loss is None or (baseline is None and pretrained) or not is_same_loss:

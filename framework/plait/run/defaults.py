@@ -6,7 +6,7 @@ from dataclasses import replace
 from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import Config, TokenizerConfig
 from plait.contract.encoder import Encoder
-from plait.contract.registry import PRETRAINED, tasks
+from plait.contract.registry import tasks
 from plait.contract.task import Defaults
 from plait.data.corpus import uses_sample
 
@@ -17,12 +17,8 @@ MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 HEAD_RATE = 3e-3  # under a frozen encoder
 
 
-def is_pretrained(config: Config) -> bool:
-    return bool(config.encoder["name"] == PRETRAINED)
-
-
 def _of_task(config: Config) -> Defaults:
-    return tasks[config.task["name"]].defaults(is_pretrained(config))
+    return tasks[config.task["name"]].defaults(config.is_pretrained)
 
 
 def choose_length(config: Config, most: int | None = None) -> int:
@@ -32,7 +28,7 @@ def choose_length(config: Config, most: int | None = None) -> int:
 
 def choose_tokenizer(config: Config) -> TokenizerConfig:
     options = config.tokenizer
-    is_learned = options.path is None and not is_pretrained(config)
+    is_learned = options.path is None and not config.is_pretrained
     if is_learned and uses_sample(config.data) and options.name != "word":
         return replace(options, vocab_size=options.vocab_size or SAMPLE_VOCABULARY)
     return options
@@ -43,7 +39,7 @@ def choose_epochs(config: Config, epoch: int) -> int | None:
     if config.trainer.max_steps or config.trainer.max_epochs:
         return config.trainer.max_epochs
     if uses_sample(config.data):
-        return 1 if is_pretrained(config) else SAMPLE_EPOCHS
+        return 1 if config.is_pretrained else SAMPLE_EPOCHS
     defaults = _of_task(config)
     return max(defaults.epochs, min(MOST_EPOCHS, math.ceil(defaults.least_steps / epoch)))
 
@@ -56,7 +52,7 @@ def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
 def choose_rate(config: Config, encoder: Encoder) -> float:
     if config.optim.lr is not None:
         return config.optim.lr
-    pretrained = is_pretrained(config)
+    pretrained = config.is_pretrained
     rate = optim_plugins(config.optim)[0].learning_rate(pretrained)
     if rate is None and config.optim.freeze_encoder:
         rate = HEAD_RATE

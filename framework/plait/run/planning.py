@@ -33,7 +33,7 @@ Checkpoint = dict[str, Any] | None
 
 def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     source = blueprint = None
-    if defaults.is_pretrained(config) and not checkpoint:
+    if config.is_pretrained and not checkpoint:
         source = open_model(config.encoder["path"], config.encoder["revision"])
         blueprint = inherited_blueprint(config, source)  # it may refuse, so it comes first
     corpus = _read(config, checkpoint)

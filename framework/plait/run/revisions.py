@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plait.config.schema import Config, with_values
-from plait.contract.registry import PRETRAINED
 from plait.engine.folder import RunFolder
 from plait.interop.opening import find_model
 from plait.run.resuming import saved_config
@@ -33,7 +32,7 @@ def pin_revisions(config: Config, folder: RunFolder) -> Config:
             tokenizer.path, tokenizer.revision, old.tokenizer.revision, _model_commit
         ),
     }
-    if encoder["name"] == PRETRAINED:
+    if config.is_pretrained:
         commits["encoder.revision"] = pinned(
             encoder["path"], encoder["revision"], old.encoder.get("revision"), _model_commit
         )

@@ -12,7 +12,7 @@ from plait.config.compose import Request
 from plait.config.schema import Config
 from plait.console import start_transcript
 from plait.contract.encoder_spec import EncoderSpec
-from plait.contract.registry import PRETRAINED, encoders, tasks
+from plait.contract.registry import encoders, tasks
 from plait.data.corpus import find_shards, reading_of, uses_sample
 from plait.engine.folder import RunFolder, new_folder_for
 from plait.engine.processes.children import run_ranks
@@ -73,7 +73,7 @@ def _collector_paused() -> Iterator[None]:
 def check(config: Config) -> None:
     """Refuse an impossible config or a missing file, before anything slow has happened."""
     data, trainer = config.data, config.trainer
-    if config.encoder["name"] == PRETRAINED:
+    if config.is_pretrained:
         require(config.encoder["path"], "encoder=pretrained needs encoder.path=MODEL.")
     else:
         encoder, options = encoders.configure(config.encoder)
