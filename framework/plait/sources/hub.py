@@ -14,7 +14,7 @@ import huggingface_hub
 from plait.config.schema import DataConfig
 from plait.errors import LOG_IN, PlaitError, require, suggest
 from plait.sources.entries import Entry, entries_of, joined
-from plait.sources.formats import table_from_dicts
+from plait.sources.parquet import table_from_dicts
 from plait.sources.reading import Reading
 from plait.sources.shards import Shard, Slice, file_shard
 

@@ -1,0 +1,72 @@
+"""Text files: a text on each line, unless they hold a table."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from plait.errors import require
+from plait.sources.conll import read_conll
+from plait.sources.decoding import STANDARD_INPUT, fragments
+from plait.sources.delimited import read_delimited
+from plait.sources.reading import Reading
+from plait.sources.table import Record, Table
+
+
+def read_text(path: Path, reading: Reading) -> Table:
+    """A text on each line. Spreadsheets and corpora save tables as .txt too."""
+    if path is not STANDARD_INPUT:
+        filled_lines = filter(str.strip, fragments(path, reading.data.encoding))
+        first, *others = list(itertools.islice(filled_lines, 20)) or [""]
+        labelled = reading.with_targets
+        if reading.per_word:
+            in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
+            if labelled or "\t" in first or in_columns:
+                return read_conll(path, reading)
+        cells, places = first.split("\t"), reading.remembered.values()
+        # A model that trained on a table with no header must not be shown the labels as text.
+        as_trained = places and not reading.remembers_names and len(cells) > len(places)
+        # Nor may any labelled model be shown a column of ids.
+        tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
+        single = reading.targets and len(reading.remembered) == 1
+        table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
+        described = any(reading.data.columns.values()) or reading.data.delimiter
+        if labelled or table or described or reading.data.header:
+            return read_delimited(path, reading)
+
+    def records() -> Iterator[Record]:
+        number, follows = 1, False
+        for part in _last_line_ended(fragments(path, reading.data.encoding)):
+            ended = part[-1] in "\r\n"
+            if number > 1 or not _is_trained_header(path, part, reading):
+                yield Record(number, [part.rstrip("\r\n")], follows, continues=not ended)
+            number, follows = number + ended, bool(part.strip())
+
+    return Table(["text"], records())
+
+
+def _last_line_ended(parts: Iterator[str]) -> Iterator[str]:
+    """Only a part without a line end waits for the next, so typed lines are answered at once."""
+    waiting = ""
+    for part in parts:
+        if waiting:
+            yield waiting
+        waiting = "" if part[-1] in "\r\n" else part
+        if not waiting:
+            yield part
+    if waiting:
+        yield waiting + "\n"
+
+
+def _is_trained_header(path: Path, line: str, reading: Reading) -> bool:
+    """Whether a line is the name of the column that a labelled model was trained on."""
+    name = reading.remembered.get(reading.texts[0], "0")
+    if not reading.targets or name.isdecimal() or reading.data.header is False:
+        return False
+    cells = re.split("[,;\t]", line.rstrip("\r\n"))
+    require(
+        len(cells) == 1 or name not in cells or any(cell[:1] == " " for cell in cells),
+        f"{path}, line 1 is a table's header, and here each line is read as one text. Name the "
+        "table with --input FILE.csv.",
+    )
+    return cells == [name]
