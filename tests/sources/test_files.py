@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 
 import openpyxl
 import pyarrow as pa
@@ -15,6 +17,11 @@ CSV = 'text,label\n"Tea, no milk",plain\n面条很香,tasty\nCrème brûlée,tas
 TSV = "text\tlabel\nTea, no milk\tplain\n面条很香\ttasty\nCrème brûlée\ttasty\n"
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+def zstandard(text):
+    return pa.compress(text.encode(), "zstd", asbytes=True)
+
 
 ORDINARY = {
     "bom.csv": "\ufeff" + CSV,
@@ -36,6 +43,9 @@ ORDINARY = {
     "indexed.tsv": "".join(f"{n or ''}\t{line}\n" for n, line in enumerate(TSV.splitlines())),
     "quoted.tsv": "".join('"' + line.replace("\t", '"\t"') + '"\n' for line in TSV.splitlines()),
     "packed.csv.gz": gzip.compress(CSV.encode()),
+    "packed.csv.bz2": bz2.compress(CSV.encode()),
+    "packed.TSV.XZ": lzma.compress(TSV.encode()),
+    "frames.jsonl.zst": b"".join(zstandard(line) for line in JSONL.splitlines(keepends=True)),
     "lines.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2),
@@ -155,6 +165,10 @@ BROKEN = {
     "nested.jsonl": ('{"text": "a", "label": ["b", "c"]}', "line 1: the label is a list"),
     "surrogate.jsonl": ('{"text": "\\ud83d", "label": "a"}', "surrogate"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "could not be read"),
+    "cut.csv.bz2": (bz2.compress(CSV.encode())[:-12], "could not be read"),
+    "cut.csv.zst": (zstandard(CSV)[:-12], "could not be read"),
+    "fake.csv.xz": (CSV, "could not be read"),
+    "packed.tar.xz": (lzma.compress(CSV.encode()), "does not read"),
     "fake.xlsx": (CSV, "not an Excel workbook"),
     "fake.parquet": (CSV, "not a whole Parquet"),
     "old.xls": (CSV, "does not read"),

@@ -146,7 +146,7 @@ def test_a_data_set_that_only_datasets_can_read(streaming, cli):
         ("ptb.train.txt", "ptb.valid.txt"),
         ("x_train.txt", "X_TEST.txt"),
         ("train/a.txt", "test/a.txt"),
-        ("a.txt", "b.jsonl.zst"),
+        ("a.txt", "b.tar.zst"),
     ],
 )
 def test_a_folder_that_would_mix_or_lose_data_is_refused(names, cli):

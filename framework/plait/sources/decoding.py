@@ -1,13 +1,17 @@
 """From a file's bytes to its lines."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import webencodings
 
@@ -18,20 +22,33 @@ CELL_LIMIT = 20_000_000  # characters in one cell, or in one line of a table
 _BLOCK = 1 << 16
 
 
+def _open_zstandard(path: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.input_stream(path, compression="zstd")
+
+
+COMPRESSIONS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstandard,
+}
+
+
 def kind_of(path: Path) -> str:
     """The extension that gives the file's format."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    name = Path(path.name.lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = COMPRESSIONS.get(path.suffix.lower(), partial(open, mode="rb"))
     try:
-        with (
-            nullcontext(sys.stdin.buffer) if path is STANDARD_INPUT else opener(path, "rb") as file
-        ):
+        with nullcontext(sys.stdin.buffer) if path is STANDARD_INPUT else opener(path) as file:
             while block := file.read1(_BLOCK):  # type: ignore[union-attr]
                 yield block
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise PlaitError(f"{path} could not be read: {error}.") from None
 
 

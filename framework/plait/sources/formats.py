@@ -36,4 +36,4 @@ READERS: dict[str, Callable[[Path, Reading], Table]] = {
     ".xlsx": read_excel,
     ".conll": read_conll,
 }
-FOREIGN = (".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst")
+FOREIGN = (".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".7z", ".rar")
