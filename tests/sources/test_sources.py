@@ -259,3 +259,14 @@ def test_a_last_line_without_its_end_changes_nothing(cli):
 def test_tabs_in_plain_text_are_shown_as_pretraining_reads_them(cli):
     write("a.txt", "Ann\tgood morning\nBob\tgood night\n")
     assert texts(cli("data", "data.train=a.txt")) == ["Ann\tgood morning", "Bob\tgood night"]
+
+
+def test_a_hub_split_called_dev_is_the_validation_data(cli):
+    tables = {
+        name: datasets.Dataset.from_dict({"text": [f"{name} {n}" for n in range(size)]})
+        for name, size in (("train", 30), ("dev", 7))
+    }
+    datasets.DatasetDict(tables).save_to_disk("set")
+    assert "validation: 7 rows, set (dev)" in cli("data", "data.hub=set").err
+    summary = cli("data", "data.hub=set", "data.test=dev").err
+    assert "validation: 3 rows, set (train)" in summary

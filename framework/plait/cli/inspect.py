@@ -25,7 +25,6 @@ from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
 from plait.sources.entries import joined
 from plait.sources.reading import Reading
-from plait.sources.shards import Shard
 
 EVALUATION_KEYS = (
     "data.",
@@ -50,7 +49,7 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
     trim_cache()
     for entry in joined(
-        each for shard in find_shards(config.data)["train"] for each in shard.read(reading)
+        each for shard in find_shards(reading)["train"] for each in shard.read(reading)
     ):
         shown: dict[str, Any] = {}
         for name, value in entry.row.values.items():
@@ -77,28 +76,24 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if devices > 1 and not started_by_launcher():
         run_ranks(["evaluate", *arguments], devices)
         return
-    shards = find_shards(
-        dataclasses.replace(config.data, test=given, validation=None), only="test"
-    )["test"]
     with joining(config.trainer) as world:
         predictor = load(
             options.model, "cpu", max_length=config.data.max_length, revision=options.revision
         )
-        metrics = _scores(predictor, shards, config, world)
+        metrics = _scores(predictor, given, config, world)
     if world.rank == 0:
         print_json(metrics)
 
 
-def _scores(
-    predictor: Predictor, shards: list[Shard], config: Config, world: World
-) -> dict[str, Any]:
+def _scores(predictor: Predictor, given: Any, config: Config, world: World) -> dict[str, Any]:
     from plait.data.examples import prepare_examples
     from plait.engine.scoring import score
 
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint
-    reading = reading_for(predictor, config.data, needs_targets=True)
-    split = load_split(shards, reading)
+    named = dataclasses.replace(config.data, test=given, validation=None)
+    reading = reading_for(predictor, named, needs_targets=True)
+    split = load_split(find_shards(reading, only="test")["test"], reading)
     columns = blueprint.columns or split.columns
     if not blueprint.columns and predictor.pairs is not None:  # all that a published model says
         columns = dict.fromkeys(reading.texts[: 2 if predictor.pairs else 1])

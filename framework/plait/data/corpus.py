@@ -27,6 +27,7 @@ from plait.sources.table import is_number
 
 SAMPLE_FOLDER = Path(__file__).parent.parent / "sample"
 HEAD_ROWS, HEAD_CHARACTERS, HEAD_SHARDS = 200_000, 20_000_000, 16  # what stands in for a stream
+VALIDATION_NAMES = ("dev", "development", "val", "valid")  # of a hub's splits
 DATA_VERSION = 2  # of the rules that choose a run's rows. A resumed run keeps those it began with.
 STUDY_DATA_VERSION = "PLAIT_DATA_VERSION"  # the variable by which a study gives its trials its own
 
@@ -73,8 +74,9 @@ def uses_sample(data: DataConfig) -> bool:
     return data.hub is None and all(getattr(data, name) is None for name in SPLITS)
 
 
-def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Shard]]:
+def find_shards(reading: Reading, only: str | None = None) -> dict[str, list[Shard]]:
     """The shards of each split that there is. A missing file is refused here, and quickly."""
+    data = reading.data
     if uses_sample(data):
         return {
             name: [file_shard(SAMPLE_FOLDER / f"{name}.tsv")._replace(name="the embedded sample")]
@@ -92,7 +94,10 @@ def find_shards(data: DataConfig, only: str | None = None) -> dict[str, list[Sha
         "Held-out rows are taken from the train split, and all of that would be trained on. Name "
         "the rest too, as in 'data.validation=train[:10%]' 'data.train=train[10%:]'.",
     )
-    usual = {name: name for name in SPLITS if name in hub.splits and name not in taken}
+    free = [name for name in hub.splits if name not in taken]
+    usual = {name: name for name in SPLITS if name in free}
+    if not reading.is_version_1:
+        usual = {"validation": name for name in free if name.lower() in VALIDATION_NAMES} | usual
     named = {only: named[only]} if only else {"train": "train"} | usual | named
     return {name: hub.shards(f"data.{name}", value) for name, value in named.items()}
 
@@ -104,7 +109,8 @@ def load_corpus(
     must_hold_out: bool = True,
     data_version: int = DATA_VERSION,
 ) -> Corpus:
-    shards = find_shards(data)
+    reading = dataclasses.replace(reading, is_version_1=data_version == 1)
+    shards = find_shards(reading)
     require("train" in shards, "Name the training data too, with data.train=FILE.")
     if data_version > 1:
         require_apart(shards, reading)

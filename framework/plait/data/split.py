@@ -111,7 +111,7 @@ def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     key = [
         [shard.identity() for shard in shards],
         [getattr(reading.data, key) for key in READING_KEYS],
-        [fields, reading.group_by, reading.needs_targets],
+        [fields, reading.group_by, reading.needs_targets, reading.is_version_1],
         [reading.data.columns, reading.remembered, reading.may_pair],
         name,  # the messages that are kept with the rows give it
     ]

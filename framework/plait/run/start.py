@@ -83,14 +83,16 @@ def check(config: Config) -> None:
     reading = reading_of(config)
     if uses_sample(data) and not reading.chosen():
         try:
-            list(itertools.islice(find_shards(data)["train"][0].read(reading), 20))
+            list(itertools.islice(find_shards(reading)["train"][0].read(reading), 20))
         except PlaitError as error:
             raise PlaitError(
                 f"The embedded sample holds single texts with class names, which "
                 f"task={config.task['name']} cannot use. Name your own data with data.train=FILE."
             ) from error
     if data.hub is None:
-        require("train" in find_shards(data), "Name the training data too, with data.train=FILE.")
+        require(
+            "train" in find_shards(reading), "Name the training data too, with data.train=FILE."
+        )
     require(
         not data.streaming or (trainer.max_steps and not trainer.max_epochs),
         "A stream's length is not known, so data.streaming needs trainer.max_steps and no "

@@ -21,6 +21,7 @@ class Reading:
     needs_targets: bool = True  # if not, they are read only where optional
     remembered: dict[str, Any] = field(default_factory=dict)  # the columns a model trained on
     may_pair: bool = False  # so any other column of text could be a second text
+    is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
 
     def __post_init__(self) -> None:
         # A labelled table may serve as plain text, and keep the keys that name its columns.

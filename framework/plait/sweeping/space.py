@@ -96,7 +96,8 @@ def read_space(request: Request) -> Space:
 def _require_true_scores(space: Space) -> None:
     config, data = space.config, space.config.data
     if data.hub is None:
-        require_apart(find_shards(data), reading_of(config))
+        reading = reading_of(config)
+        require_apart(find_shards(reading), reading)
     require("data.revision" not in space.dimensions, "Run a sweep for each data.revision.")
     for key in space.dimensions:
         require(
