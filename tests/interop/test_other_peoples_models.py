@@ -113,10 +113,10 @@ def test_a_cross_encoder_takes_pairs(mark, cli):
         assert cli("predict", "model", *texts).refuses("takes pairs")
     by_place = (
         "--input",
-        write("a.csv", "query,passage\n" + f"{','.join(PAIR)}\n" * 2),
+        write("a.csv", "asked,found\n" + f"{','.join(PAIR)}\n" * 2),
         "data.text=0",
     )
-    assert cli("predict", "model", *by_place, "data.text_pair=1").refuses("'query'", "data.header")
+    assert cli("predict", "model", *by_place, "data.text_pair=1").refuses("'asked'", "data.header")
     assert plait.load("model").predict(np.array([PAIR])) == expected
     with pytest.raises(plait.PlaitError, match="takes pairs"):
         plait.load("model").predict(list(PAIR))

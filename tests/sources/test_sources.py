@@ -164,7 +164,7 @@ def test_files_passed_over_in_a_folder_are_named(cli):
 
 def test_half_of_a_pair_is_not_dropped(cli):
     write("a.csv", "question,answer,label\nWho?,Nobody,yes\nWhen?,Never,no\n")
-    assert cli("data", "task=classification", "data.train=a.csv").refuses("question or answer")
+    assert cli("data", "task=classification", "data.train=a.csv").refuses("paired with answer")
 
 
 def test_a_stream_scores_all_of_its_labelled_test_rows(monkeypatch):
@@ -269,4 +269,4 @@ def test_a_hub_split_called_dev_is_the_validation_data(cli):
     datasets.DatasetDict(tables).save_to_disk("set")
     assert "validation: 7 rows, set (dev)" in cli("data", "data.hub=set").err
     summary = cli("data", "data.hub=set", "data.test=dev").err
-    assert "validation: 3 rows, set (train)" in summary
+    assert "train: 27 rows" in summary and "test: 7 rows, set (dev)" in summary

@@ -12,6 +12,7 @@ PAIR_NAMES = (
     *(("premise", "hypothesis"), ("question", "sentence"), ("句子1", "句子2")),
     ("text", "text2"),
 )
+SEARCH_NAMES = (("query", "passage"), ("query", "document"))  # pairs too
 TARGET_NAMES = ("label", "labels", "target", "标签")
 CLASS_NAMES = (
     *TARGET_NAMES,
@@ -21,7 +22,9 @@ CLASS_NAMES = (
 NUMBER_NAMES = (*TARGET_NAMES, "score", "rating", "similarity", "value", "分数", "评分")
 TAG_NAMES = (*TARGET_NAMES, "tags", "nertags", "ner")
 # A row with one of these in it is a header, whatever the task.
-HEADER_NAMES = {*TEXT_NAMES, *CLASS_NAMES, *NUMBER_NAMES, *TAG_NAMES}.union(*PAIR_NAMES)
+HEADER_NAMES = {*TEXT_NAMES, *CLASS_NAMES, *NUMBER_NAMES, *TAG_NAMES}.union(
+    *PAIR_NAMES, *SEARCH_NAMES
+)
 
 
 def simplify(name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.contract.column_names import PAIR_NAMES, TEXT_NAMES
+from plait.contract.column_names import PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES
 from plait.contract.field import Cell, Field, Fields
 
 
@@ -31,7 +31,7 @@ class SecondText(Text):
     """The other half of a pair, found by the names that the two columns have together."""
 
     names = ()
-    pair_names = PAIR_NAMES
+    pair_names = PAIR_NAMES + SEARCH_NAMES
     optional = True
 
 

@@ -96,8 +96,9 @@ def find_shards(reading: Reading, only: str | None = None) -> dict[str, list[Sha
     )
     free = [name for name in hub.splits if name not in taken]
     usual = {name: name for name in SPLITS if name in free}
-    if not reading.is_version_1:
-        usual = {"validation": name for name in free if name.lower() in VALIDATION_NAMES} | usual
+    aliases = [name for name in free if name.lower() in VALIDATION_NAMES]
+    if aliases and not reading.is_version_1:
+        usual.setdefault("validation", aliases[0])
     named = {only: named[only]} if only else {"train": "train"} | usual | named
     return {name: hub.shards(f"data.{name}", value) for name, value in named.items()}
 

@@ -79,7 +79,7 @@ class Split:
 
     @property
     def columns(self) -> dict[str, Any]:
-        return dict(self.about["layouts"][0][0])
+        return dict(self.about["layouts"][0]["columns"])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -149,7 +149,8 @@ class _Survey:
     def __init__(self, reading: Reading) -> None:
         self.reading, self.fields = reading, reading.fields
         self.labels: dict[tuple[str, str], tuple[int, str]] = {}  # its number and its first place
-        self.layouts: list[Layout] = []
+        self.layouts: list[tuple[Layout, list[str]]] = []  # each with the files that have it
+        self.last_layout: Layout | None = None
         self.notes: Counter[str] = Counter()
         self.content = hashlib.sha256()
         self.blank = set(reading.texts)  # fields that have had no text so far
@@ -158,7 +159,7 @@ class _Survey:
     def add(self, entry: Entry) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
         """Returns the piece's line of the index, and its occurrences."""
         row, texts = entry.row, entry.row.texts
-        if entry.layout not in self.layouts:
+        if entry.layout is not self.last_layout:
             self._add_layout(entry)
         stratum, occurrences = -1, []
         for name, label in labels_in(row):
@@ -178,14 +179,18 @@ class _Survey:
         return line, occurrences
 
     def _add_layout(self, entry: Entry) -> None:
-        self.layouts.append(entry.layout)
-        first, last = (texts_in(self.layouts[n].columns, self.fields) for n in (0, -1))
+        self.last_layout, layout = entry.layout, entry.layout._replace(source="")
+        for known, sources in self.layouts:
+            if known == layout:
+                sources.append(entry.layout.source)
+                return
+        self.layouts.append((layout, [entry.layout.source]))
+        first = self.layouts[0][0].columns
         require(
-            first == last,
+            texts_in(first, self.fields) == texts_in(layout.columns, self.fields),
             f"{entry.where}: some of these files hold pairs of texts and others do not.",
         )
-        columns = entry.layout.columns, self.layouts[0].columns
-        require_same_label_columns(entry.where, *columns, self.fields)
+        require_same_label_columns(entry.where, layout.columns, first, self.fields)
 
     def _number_of(self, name: str, label: str, where: str) -> int:
         number, _ = self.labels.setdefault((name, label), (len(self.labels), where))
@@ -216,14 +221,14 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], reading: Reading) 
             labels.write(np.array([n for each in occurrences for n in each], OCCURRENCES).tobytes())
             bar.update(job, detail=f"{survey.sources:,} rows")
     require(survey.pieces, f"{name} holds no rows. Name data that has some text in it.")
-    for key, column in survey.layouts[0].columns.items():
+    for key, column in survey.layouts[0][0].columns.items():
         require(
             key not in survey.blank,
             f"{name}: the column {column} is empty in every row. Choose another with data.{key}.",
         )
     about = {
         "labels": [[*key, where] for key, (_, where) in survey.labels.items()],
-        "layouts": survey.layouts,
+        "layouts": [each._asdict() | {"source": sources} for each, sources in survey.layouts],
         "notes": survey.notes,
         "content": survey.content.hexdigest(),
     }

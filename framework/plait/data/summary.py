@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -54,15 +55,24 @@ def _overlaps(corpus: Corpus, name: str) -> Iterator[str]:
 
 
 def _layouts(split: Split) -> Iterator[str]:
-    for columns, header in split.about["layouts"]:
+    layouts = split.about["layouts"]
+    for layout in layouts:
+        indent = "  "
+        if len(layouts) > 1:
+            yield f"  in {listing((Path(each).name for each in layout['source']), 3)}:"
+            indent = "    "
+        if layout["form"]:
+            yield f"{indent}read as {layout['form']}"
         roles = ", ".join(
             f"{name} = [{listing(column, 40)}]"
             if isinstance(column, list)
             else f"{name} = {column}"
-            for name, column in columns.items()
+            for name, column in layout["columns"].items()
         )
-        note = {True: "; the first row is a header", False: "; no header", None: ""}[header]
-        yield f"  columns: {roles}{note}"
+        note = {True: "; the first row is a header", False: "; no header", None: ""}
+        yield f"{indent}columns: {one_line(roles)}{note[layout['header']]}"
+        if unused := layout["unused"]:
+            yield f"{indent}unused columns: {one_line(', '.join(unused))}"
 
 
 def _label_counts(split: Split) -> Iterator[str]:

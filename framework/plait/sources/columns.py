@@ -1,16 +1,19 @@
 """Which column holds each of a task's fields. Two possible readings are refused."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from plait.contract.column_names import CLASS_NAMES, PAIR_NAMES, TEXT_NAMES, simplify
+from plait.contract.column_names import CLASS_NAMES, PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES, simplify
 from plait.contract.field import as_text
 from plait.errors import PlaitError, listing, require
 from plait.sources.reading import Reading
-from plait.sources.table import ID_NAME, Record, Table, is_number
+from plait.sources.spare_columns import could_be_label, could_be_text, is_bookkeeping, is_index
+from plait.sources.table import Record, Table, is_number
 
 HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
+SURE_LABELS = ("label", "labels", "goldlabel", "标签")  # unlike "target" or "category"
 
 
 def choose_columns(
@@ -24,7 +27,9 @@ def choose_columns(
     search.find_others_by_name()
     search.find_text_by_content()
     search.find_the_rest()
-    search.refuse_dropped_text()
+    if not reading.is_version_1:
+        search.refuse_rival_label()
+        search.refuse_dropped_text()
     search.refuse_unseen_header()
     found: dict[str, int | list[int]] = {**search.found, **search.several}
     return {name: found[name] for name in reading.fields if name in found}
@@ -85,6 +90,7 @@ class _Search:
                 pair
                 for pair in self.fields[name].pair_names
                 if all(len(self._free([each])) == 1 for each in pair)
+                and not (self.reading.is_version_1 and pair in SEARCH_NAMES)
             ]
             if len(pairs) == 1 and self._lacks(first) and self._lacks(name):
                 self.found[first], self.found[name] = map(self.names.index, pairs[0])
@@ -124,7 +130,7 @@ class _Search:
         def is_label(column: int) -> bool:
             """Beside a text, a column of short or repeating values can only be a label."""
             is_short = len(rest) == 2 and 2 * lengths[column] <= lengths[longest]
-            return is_short or _is_label(self.values[column])
+            return is_short or could_be_label(self.values[column])
 
         is_clear = all(is_label(n) for n in prose if n != longest)
         self._take(self.first_text, [longest] if is_clear else prose)
@@ -135,7 +141,7 @@ class _Search:
         for name in filter(self.reading.is_required, self.fields):
             if name not in self.several:
                 column = titles[self.found[name]] if name in self.found else None
-                free = [n for n in self._free(self.names) if not _is_index(self.names[n])]
+                free = [n for n in self._free(self.names) if not is_index(self.names[n])]
                 others = {titles[n]: self.values[n] for n in free}
                 if gathered := self.fields[name].gather(column, others):
                     self.several[name] = [self._named(name, each) for each in gathered]
@@ -153,21 +159,41 @@ class _Search:
                 f"this task needs. Add a column called {lacking}, or choose with data.{lacking}."
             )
 
+    def refuse_rival_label(self) -> None:
+        """In `Tweet,Target,Stance`, a usual name for a label belongs to something else."""
+        rivals = [n for n in self._spare() if could_be_label(self.values[n])]
+        for name, column in self.found.items():
+            learned = str(self.reading.remembered.get(name, name))
+            sure = (simplify(name), simplify(learned), *SURE_LABELS)
+            is_sure = name in self.chosen or self.names[column] in sure
+            is_label = self.fields[name].stratifies and self.reading.is_required(name)
+            if rivals and is_label and not is_sure:
+                raise self._ambiguous(name, [column, *rivals])
+
     def refuse_dropped_text(self) -> None:
-        if [name for name in self.reading.texts if name in self.found] != [self.first_text]:
+        first, *others = self.reading.texts
+        reading, is_told = self.reading, first in self.chosen or first in self.reading.remembered
+        if is_told or not others or self._lacks(first) or not self._lacks(others[0]):
             return
-        text, others = self.found[self.first_text], self._not_numbers(self._rest())
-        partners = [n for n in others if not _is_label(self.values[n])]
-        # A name like "question" promises a second text, which must not be dropped unseen.
-        is_told = self.chosen or self.reading.remembered
-        if partners and self.names[text] in HALF_NAMES and not is_told:
-            raise self._ambiguous(self.first_text, [text, *partners])
-        if others and self.reading.may_pair and self.first_text not in self.chosen:
-            first, second = (f"data.{name}" for name in self.reading.texts[:2])
+        text = self.found[first]
+        partners = [
+            n
+            for n in self._spare()
+            if could_be_text([each.cells[n] for each in self.sample if n < len(each.cells)])
+            and not self.names[n].startswith("label")
+        ]
+        # Whoever chose the label has seen the columns that it could have been, and passed them by.
+        takes_pairs = reading.with_targets or reading.may_pair
+        if not takes_pairs or any(name in self.chosen for name in reading.targets):
+            partners = [n for n in partners if not could_be_label(self.values[n])]
+        if partners and (takes_pairs or self.names[text] in HALF_NAMES):
+            titles = self.table.names
+            choice = shlex.quote(f"data.{first}={titles[text]}")
+            second = shlex.quote(f"data.{others[0]}={titles[partners[0]]}")
             raise PlaitError(
-                f"{self.source}: column {self.table.names[text]} could be paired with "
-                f"{' or '.join(self.table.names[n] for n in others)}. Name the texts with {first} "
-                f"and {second}, or a lone one with {first}."
+                f"{self.source}: column {titles[text]} could be paired with "
+                f"{' or '.join(titles[n] for n in partners)}. For a pair, write {choice} {second}. "
+                f"For one text alone, write {choice}."
             )
 
     def refuse_unseen_header(self) -> None:
@@ -202,7 +228,13 @@ class _Search:
         free = self._free(self.names)
         if len(self.names) == 1:
             return free
-        return [n for n in free if not _is_index(self.names[n]) and "".join(self.values[n]).strip()]
+        filled = [n for n in free if any(each.strip() not in ("", "[]") for each in self.values[n])]
+        return [n for n in filled if not is_index(self.names[n])]
+
+    def _spare(self) -> list[int]:
+        """The unused columns that might have been meant for a field."""
+        titles = self.table.names
+        return [n for n in self._rest() if not is_bookkeeping(titles[n], self.values[n])]
 
     def _not_numbers(self, columns: list[int]) -> list[int]:
         return [n for n in columns if not all(map(is_number, self.values[n]))]
@@ -237,15 +269,6 @@ class _Search:
         if self.table.header is False:
             sentences.append("No header was recognised: if there is one, set data.header=true.")
         return PlaitError(" ".join([*sentences, self.fields[name].advice]).rstrip())
-
-
-def _is_index(name: str) -> bool:
-    """Whether a column is an identifier or a row number."""
-    return not name or ID_NAME.fullmatch(name) is not None
-
-
-def _is_label(values: list[str]) -> bool:
-    return len(set(values)) <= len(values) / 2 and max(map(len, values), default=0) <= 40
 
 
 def _lone_first(labels: list[str]) -> str | None:

@@ -15,6 +15,9 @@ from plait.sources.table import Record, Table, peek
 class Layout(NamedTuple):
     columns: dict[str, str | list[str]]  # the name of each field's column, or of its several
     header: bool | None
+    unused: list[str]  # the names of the other columns
+    form: str
+    source: str
 
 
 class Entry(NamedTuple):
@@ -43,7 +46,9 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: [table.names[n] for n in column] if isinstance(column, list) else table.names[column]
         for name, column in columns.items()
     }
-    layout = Layout(titles, table.header)
+    used = [n for each in columns.values() for n in (each if isinstance(each, list) else [each])]
+    unused = [name or str(n) for n, name in enumerate(table.names) if n not in used]
+    layout = Layout(titles, table.header, unused, table.form, source)
     parsers = {
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()

@@ -33,6 +33,7 @@ class Table:
     decimal_comma: bool = False
     unit: str = "line"
     is_arranged: bool = False  # its reader has already used the columns that the user chose
+    form: str = ""  # for the summary: how the file was read, where it could be read in two ways
 
 
 def is_number(cell: Any) -> bool:
