@@ -96,7 +96,7 @@ def _text_value(key: str, value: str) -> str:
         return value
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":  # quoted for Hydra already
         return quote(value[1:-1].replace(f"\\{value[0]}", value[0]))
-    takes_lists = key in [f"data.{name}" for name in (*SPLITS, *field_names())]
+    takes_lists = key in [f"data.{name}" for name in (*SPLITS, "unlabelled", *field_names())]
     if takes_lists and re.fullmatch(r"\[.*\]", value):
         return f"[{','.join(map(quote, _items(value[1:-1])))}]"
     return quote(value)

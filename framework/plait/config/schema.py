@@ -40,6 +40,7 @@ class DataConfig:
     delimiter: str | None = None
     sheet: str | None = None
     encoding: str = "utf-8"
+    unlabelled: Any = None  # a label, or a list of them, whose rows are left out
     max_length: int | None = None
     holdout: float = 0.1
     shuffle_rows: int = 10_000

@@ -14,6 +14,7 @@ from plait.config.schema import SPLITS, Config, DataConfig
 from plait.console import say
 from plait.contract.registry import tasks
 from plait.data.cache import digest
+from plait.data.false_labels import MARKS, refuse_false_labels
 from plait.data.holdout import MOST_ROWS, hold_out
 from plait.data.ordering import is_grouped_by_target
 from plait.data.overlap import require_apart, require_no_copy
@@ -135,6 +136,8 @@ def load_corpus(
     corpus = Corpus(splits, splits["train"], reading, stream, data_version)
     if data_version > 1:
         require_no_copy(splits)
+        if reading.with_targets:
+            refuse_false_labels(splits["train"], reading)
         for name, labels in splits["train"].labels.items():
             reading.fields[name].review(labels)
     for split in splits.values():
@@ -177,10 +180,13 @@ def require_compatible(
     require_same_label_columns(split.name, split.columns, columns, reading.fields)
     if unknown := next(_unknown(split, labels), None):
         name, label, where = unknown
+        advice = reading.fields[name].advice
+        if label in MARKS:
+            advice = f"If it means that a row has no label, set data.unlabelled={label}."
         raise PlaitError(
             f"{where}: the label {label!r} does not occur in training, whose labels are "
             f"{listing(labels.get(name, ())) or 'none'}. Correct it, or train with rows that have "
-            f"it. {reading.fields[name].advice}".rstrip()
+            f"it. {advice}".rstrip()
         )
     found = len(texts_in(split.columns, reading.fields))
     held = {1: "single texts", 2: "pairs"}.get(found, f"{found} texts in a row")
@@ -194,13 +200,12 @@ def require_compatible(
 def _has_labels(shards: Sequence[Shard], reading: Reading) -> bool:
     if not reading.with_targets:
         return True
+    rows = (entry.row for shard in shards for entry in shard.read(reading))
+    targets = (row.values.get(name) for row in rows for name in reading.targets)
     try:
-        rows = [entry.row for entry in itertools.islice(shards[0].read(reading), 1)]
+        return any(target not in ("-1", "-1.0") for target in targets)
     except MissingValue:
         return False
-    everything = (entry.row for shard in shards for entry in shard.read(reading))
-    targets = (row.values.get(name) for row in everything for name in reading.targets)
-    return not rows or any(target not in ("-1", "-1.0") for target in targets)
 
 
 def _spread(shards: Sequence[Shard]) -> list[Shard]:

@@ -27,7 +27,7 @@ from plait.sources.reading import FILE_KEYS, Reading
 from plait.sources.shards import Shard
 
 LABEL_LIMIT = 50_000
-READING_KEYS = (*FILE_KEYS, "revision")
+READING_KEYS = (*FILE_KEYS, "revision", "unlabelled")
 
 SCHEMA = pa.schema([("values", pa.string()), ("number", pa.int64()), ("follows", pa.bool_())])
 # For each piece: the hash of its group, its source row, its stratum and its characters.
@@ -46,7 +46,7 @@ class Split:
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        """`labels`, `layouts`, the count of each of the fields' `notes`, and a `content` hash."""
+        """`labels`, `layouts`, counts of the fields' `notes` and rows `left_out`, and `content`."""
         return dict(read_json(self.folder / "about.json"))
 
     @cached_property
@@ -117,8 +117,9 @@ def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     ]
 
     def build(folder: Path) -> None:
-        entries = (entry for shard in shards for entry in shard.read(reading))
-        _write(folder, name, pieces(entries, reading), reading)
+        afresh = dataclasses.replace(reading, left_out=Counter())
+        entries = (entry for shard in shards for entry in shard.read(afresh))
+        _write(folder, name, pieces(entries, afresh), afresh)
 
     return Split(cached("rows", key, build), name, reading.fields)
 
@@ -220,6 +221,7 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], reading: Reading) 
             index.write(np.array(list(lines), INDEX).tobytes())
             labels.write(np.array([n for each in occurrences for n in each], OCCURRENCES).tobytes())
             bar.update(job, detail=f"{survey.sources:,} rows")
+    require(survey.pieces or not reading.left_out, f"{name} holds no row that has a label.")
     require(survey.pieces, f"{name} holds no rows. Name data that has some text in it.")
     for key, column in survey.layouts[0][0].columns.items():
         require(
@@ -230,6 +232,7 @@ def _write(folder: Path, name: str, entries: Iterable[Entry], reading: Reading) 
         "labels": [[*key, where] for key, (_, where) in survey.labels.items()],
         "layouts": [each._asdict() | {"source": sources} for each, sources in survey.layouts],
         "notes": survey.notes,
+        "left_out": reading.left_out,
         "content": survey.content.hexdigest(),
     }
     write_json(folder / "about.json", about)

@@ -35,6 +35,8 @@ def summarise(corpus: Corpus) -> Iterator[str]:
             of = "" if split.keep is None else ", held-out ones included,"
             for note, count in split.about["notes"].items():
                 yield f"  {counted(count, 'row')}{of} {one_line(note)}"
+            for reason, count in split.about["left_out"].items():
+                yield f"  left out: {counted(count, 'row')} {one_line(reason)}"
         if name != "train":
             yield from _overlaps(corpus, name)
 

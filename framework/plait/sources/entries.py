@@ -8,8 +8,9 @@ from plait.contract.field import Cell, Field, Fields, as_text
 from plait.contract.rows import Row
 from plait.errors import PlaitError
 from plait.sources.columns import choose_columns
+from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table, peek
+from plait.sources.table import Record, Table, Unlabelled, peek
 
 
 class Layout(NamedTuple):
@@ -62,6 +63,11 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         if not (inside or record.continues) and _is_empty(record, cells, reading):
             blank = blank or where
             continue
+        if reading.with_targets and (reason := _lack_of_label(cells, reading)):
+            reading.left_out[reason] += 1
+            continue
+        if table.header is not None and not reading.is_version_1:  # a grid, as spreadsheets save
+            require_evaluated(where, cells, reading)
         if blank and unsaid:  # or answers would be pasted beside the wrong inputs
             say(f"{blank} is blank. Blank lines are skipped.")
             unsaid = False
@@ -83,6 +89,19 @@ def _is_empty(record: Record, cells: dict[str, Any], reading: Reading) -> bool:
     pretraining = reading.needs_targets and not reading.targets
     considered = cells.values() if pretraining else record.cells
     return not any(as_text(cell).strip() for cell in considered if cell != [])
+
+
+def _lack_of_label(cells: dict[str, Any], reading: Reading) -> str | None:
+    for name in reading.targets:
+        cell = cells.get(name)
+        if isinstance(cell, Unlabelled):
+            return "that the data marks as unlabelled"
+        if reading.unlabelled and name in cells:
+            parts = cell if isinstance(cell, list) else [cell]
+            mark = "" if _is_blank(cell) or not parts else as_text(parts[0]).strip()
+            if len(parts) < 2 and mark in reading.unlabelled:
+                return f"whose {name} is {mark or 'blank'}"
+    return None
 
 
 def parse_cells(
@@ -107,7 +126,10 @@ def _parse(where: str, field: Field, cell: Cell) -> Any:
         if field.optional:
             cell.notes.append(f"with no {cell.name}")
             return None
-        raise MissingValue(f"{where}: the {cell.name} is missing. Add it, or remove the row.")
+        fix = "Add it, or remove the row."
+        if field.is_target:
+            fix = "Add it, or leave such rows out with data.unlabelled=''."
+        raise MissingValue(f"{where}: the {cell.name} is missing. {fix}")
     try:
         return field.parse(cell)
     except PlaitError as error:

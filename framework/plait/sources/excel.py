@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,15 @@ from typing import Any
 from plait.errors import PlaitError, listing, require, require_choice
 from plait.sources.reading import Reading
 from plait.sources.table import Record, Table, filled, table_from_grid
+
+ERRORS = {
+    *("#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+    "#ERROR!",
+}
+
+
+class Unevaluated(str):
+    """A workbook's error, or a formula whose value was not saved with it."""
 
 
 def read_excel(path: Path, reading: Reading) -> Table:
@@ -24,13 +34,9 @@ def read_excel(path: Path, reading: Reading) -> Table:
     def grid(name: str) -> Iterator[Record]:
         for sheet in (book[name], formulas[name]):
             sheet.reset_dimensions()  # some writers record the wrong size
-        rows = zip(book[name].values, formulas[name].values, strict=True)
-        for number, (values, typed) in enumerate(rows, 1):
-            # Text such as "=1+1" is kept as a formula with no value by writers other than Excel.
-            cells = [
-                each if each is not None else raw for each, raw in zip(values, typed, strict=True)
-            ]
-            yield Record(number, [_shown(cell) for cell in cells])
+        rows = zip(book[name].rows, formulas[name].values, strict=True)
+        for number, (cells, typed) in enumerate(rows, 1):
+            yield Record(number, [_content(*each) for each in zip(cells, typed, strict=True)])
 
     def has_header(name: str) -> bool:
         return any(reading.recognised(each.cells) > 1 for each in itertools.islice(grid(name), 10))
@@ -44,6 +50,35 @@ def read_excel(path: Path, reading: Reading) -> Table:
         used = [reading.data.sheet]
     require(len(used) < 2, f"{path} has the sheets {listing(used)}. Choose with data.sheet=NAME.")
     return table_from_grid(str(path), grid(used[0]) if used else iter([]), reading)
+
+
+def _content(cell: Any, typed: Any) -> str:
+    if cell.data_type == "e":
+        return Unevaluated(_shown(cell.value))
+    # A formula whose result is the empty text has no value either, but it has a type.
+    if cell.value is None and typed is not None and cell.data_type != "str":
+        return Unevaluated(_shown(getattr(typed, "text", typed)))
+    return _shown(cell.value)
+
+
+def require_evaluated(where: str, cells: dict[str, Any], reading: Reading) -> None:
+    """Refuse a formula with no value, and an error, which a CSV file keeps as a label."""
+    for name, cell in cells.items():
+        is_target = reading.fields[name].is_target
+        for value in cell.values() if isinstance(cell, dict) else [cell]:
+            is_unevaluated = isinstance(value, Unevaluated)
+            if (is_unevaluated or is_target) and isinstance(value, str) and value.strip() in ERRORS:
+                other = f"leave such rows out with 'data.unlabelled={value}'"
+                raise PlaitError(
+                    f"{where}: the {name} is {value}, a spreadsheet's error. Correct it, or "
+                    f"{other if is_target else 'remove the row'}."
+                )
+            # Writers other than Excel keep a text like "=) thanks" as a formula with no value.
+            if is_unevaluated and (is_target or re.search(r"\b[A-Z]{1,3}\$?\d", value)):
+                raise PlaitError(
+                    f"{where}: the {name} is the formula {value}, and the file lacks its value. "
+                    "Open the file in a spreadsheet program, and save it again."
+                )
 
 
 def _shown(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.errors import PlaitError
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table
+from plait.sources.table import Record, Table, Unlabelled
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:
@@ -42,8 +42,8 @@ def table_from_dicts(
         if not known or value is None:
             return value
         if isinstance(value, list):
-            return [named(each, known) for each in value]
-        return known[value] if value >= 0 else None
+            return [named(each, known) or None for each in value]
+        return known[value] if value >= 0 else Unlabelled()
 
     def records() -> Iterator[Record]:
         for number, row in enumerate(rows, 1):

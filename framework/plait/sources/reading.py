@@ -1,5 +1,6 @@
 """Everything that decides which rows a file gives."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,7 @@ class Reading:
     remembered: dict[str, Any] = field(default_factory=dict)  # the columns a model trained on
     may_pair: bool = False  # so any other column of text could be a second text
     is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
+    left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason, for the summary
 
     def __post_init__(self) -> None:
         # A labelled table may serve as plain text, and keep the keys that name its columns.
@@ -47,6 +49,12 @@ class Reading:
     @cached_property
     def per_word(self) -> bool:
         return any(each.per_word for each in self.fields.values())
+
+    @cached_property
+    def unlabelled(self) -> set[str]:
+        marks = self.data.unlabelled
+        listed = marks if isinstance(marks, list) else [] if marks is None else [marks]
+        return {str(each).strip() for each in listed}
 
     @property
     def keys(self) -> str:

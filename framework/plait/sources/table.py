@@ -17,6 +17,10 @@ ID_NAME = re.compile(r"\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号")
 _TOTAL = re.compile(r"(grand)?totals?|合计|总计")
 
 
+class Unlabelled(str):
+    """A cell in which the format itself says that the row has no label."""
+
+
 class Record(NamedTuple):
     line: int
     cells: Sequence[Any]  # strings, lists of them, or None where there is no value
