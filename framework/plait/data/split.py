@@ -22,6 +22,7 @@ from plait.data.row_hashes import content_of, group_key
 from plait.errors import PlaitError, listing, require
 from plait.files import read_json, write_json
 from plait.source_code import source_of
+from plait.sources.added_columns import partitions_of
 from plait.sources.entries import Entry, Layout
 from plait.sources.reading import FILE_KEYS, Reading
 from plait.sources.shards import Shard
@@ -110,6 +111,7 @@ def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
     fields = [[key, vars(each), source_of(type(each))] for key, each in reading.fields.items()]
     key = [
         [shard.identity() for shard in shards],
+        [partitions_of(shard.path) for shard in shards if shard.path],
         [getattr(reading.data, key) for key in READING_KEYS],
         [fields, reading.group_by, reading.needs_targets, reading.is_version_1],
         [reading.data.columns, reading.remembered, reading.may_pair],

@@ -8,6 +8,7 @@ from statistics import fmean
 from plait.contract.column_names import CLASS_NAMES, PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES, simplify
 from plait.contract.field import as_text
 from plait.errors import PlaitError, listing, require
+from plait.sources.added_columns import nested_columns
 from plait.sources.reading import Reading
 from plait.sources.spare_columns import could_be_label, could_be_text, is_bookkeeping, is_index
 from plait.sources.table import Record, Table, is_number
@@ -26,6 +27,7 @@ def choose_columns(
     search.find_texts_by_name()
     search.find_others_by_name()
     search.find_text_by_content()
+    search.refuse_nested_text()
     search.find_the_rest()
     if not reading.is_version_1:
         search.refuse_rival_label()
@@ -46,6 +48,8 @@ class _Search:
             [as_text(record.cells[column]) for record in sample if column < len(record.cells)]
             for column in range(len(self.names))
         ]
+        self.nested = list(nested_columns(table, sample))
+        self.listed = listing([*table.names, *self.nested], 40)  # for messages
         self.chosen = {} if table.is_arranged else reading.chosen()
         self.found: dict[str, int] = {}
         self.several: dict[str, list[int]] = {}
@@ -135,6 +139,16 @@ class _Search:
         is_clear = all(is_label(n) for n in prose if n != longest)
         self._take(self.first_text, [longest] if is_clear else prose)
 
+    def refuse_nested_text(self) -> None:
+        for name in self.reading.texts:
+            title = self.table.names[self.found[name]] if name in self.found else None
+            inside = [each for each in self.nested if each.rpartition(".")[0] == title]
+            if inside:
+                raise PlaitError(
+                    f"{self.source}: the {name} could be column {' or '.join(inside[:12])}. Choose "
+                    f"one, as in data.{name}={inside[0]}."
+                )
+
     def find_the_rest(self) -> None:
         """Fields of several columns, then a lone target in the lone column that is left."""
         titles = self.table.names
@@ -155,7 +169,7 @@ class _Search:
         # A line that is given to `predict` may hold all of its inputs, with tabs between.
         if lacking and (self.reading.needs_targets or len(titles) > 1):
             raise PlaitError(
-                f"{self.source}: no column holds the {lacking} (found: {listing(titles)}), which "
+                f"{self.source}: no column holds the {lacking} (found: {self.listed}), which "
                 f"this task needs. Add a column called {lacking}, or choose with data.{lacking}."
             )
 
@@ -254,8 +268,7 @@ class _Search:
             return int(column)
         require(
             matches,
-            f"{self.source}: data.{name}={column} names no column. The columns are "
-            f"{listing(self.table.names, 40)}.",
+            f"{self.source}: data.{name}={column} names no column. The columns are {self.listed}.",
         )
         return matches[0]
 
@@ -263,7 +276,7 @@ class _Search:
         titles = self.table.names
         sentences = [
             f"{self.source}: the {name} could be column "
-            f"{' or '.join(titles[n] for n in candidates)}. The columns are {listing(titles, 40)}.",
+            f"{' or '.join(titles[n] for n in candidates)}. The columns are {self.listed}.",
             f"Choose by name, or by position from 0, with {self.reading.keys}.",
         ]
         if self.table.header is False:

@@ -1,12 +1,16 @@
 """From a table's records to checked rows."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from plait.console import say
+from plait.contract.column_names import simplify
 from plait.contract.field import Cell, Field, Fields, as_text
 from plait.contract.rows import Row
 from plait.errors import PlaitError
+from plait.sources.added_columns import nested_columns, with_columns
 from plait.sources.columns import choose_columns
 from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
@@ -38,6 +42,10 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     sample, records = ([], table.records) if named else peek(table.records)
     if not named and not sample:
         return
+    nested, named_columns = nested_columns(table, sample), set(map(simplify, reading.named_columns))
+    if wanted := {name: nested[name] for name in nested if simplify(name) in named_columns}:
+        table = with_columns(replace(table, records=records), wanted)
+        sample, records = peek(table.records)
     columns = {
         name: column
         for name, column in choose_columns(source, table, sample, reading).items()
@@ -47,9 +55,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: [table.names[n] for n in column] if isinstance(column, list) else table.names[column]
         for name, column in columns.items()
     }
-    used = [n for each in columns.values() for n in (each if isinstance(each, list) else [each])]
-    unused = [name or str(n) for n, name in enumerate(table.names) if n not in used]
-    layout = Layout(titles, table.header, unused, table.form, source)
+    layout = Layout(titles, table.header, _unused(table, columns, nested), table.form, source)
     parsers = {
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()
@@ -76,6 +82,16 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             where, parsers, cells, reading.with_targets, table.decimal_comma
         )
         yield Entry(Row(reading.fields, values, 0, record.follows), where, layout, inside, notes)
+
+
+def _unused(table: Table, columns: dict[str, Any], nested: Iterable[str]) -> list[str]:
+    """Of a column that is used in part, the other parts."""
+    used = [n for each in columns.values() for n in (each if isinstance(each, list) else [each])]
+    taken = [table.names[n] for n in used]
+    opened = {name[: dot.start()] for name in taken for dot in re.finditer(r"\.", name)}
+    others = [name or str(n) for n, name in enumerate(table.names) if n not in used]
+    others += [name for name in nested if name.rpartition(".")[0] in opened and name not in taken]
+    return [name for name in others if name not in opened]
 
 
 def _cell(table: Table, record: Record, column: int | list[int]) -> Any:

@@ -80,10 +80,16 @@ class Reading:
         return len({simplify(cell) for cell in cells if len(cell) < 100} & self._header_names)
 
     @cached_property
-    def _header_names(self) -> set[str]:
+    def named_columns(self) -> list[str]:
+        """Those that the user has chosen, and those that the model was trained on."""
         named = []
         for column in filter(None, [*self.remembered.values(), *self.data.columns.values()]):
             named += column if isinstance(column, list) else [column]
+        return named
+
+    @cached_property
+    def _header_names(self) -> set[str]:
+        named = [*self.named_columns]
         for name, each in self.fields.items():
             named += [name, *each.names]
         return HEADER_NAMES | {simplify(name) for name in named if not name.isdecimal()}

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 from plait.console import say
 from plait.errors import PlaitError, listing, require, suggest
+from plait.sources.added_columns import with_partitions
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
 from plait.sources.reading import Reading
 
 ENDLESS = 2**62  # stands in for a number of rows that does not matter
+PARTITIONED = (".parquet", ".csv", ".json", ".jsonl")  # what Spark and Arrow write in folders
+_ABOUT = re.compile(r"(readme|licen[cs]e|notice|copying)(\.|$)|_(success|(common_)?metadata)$")
 _say_once = cache(say)  # a run lists its files more than once
 
 
@@ -54,7 +57,10 @@ class Shard(NamedTuple):
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
-    return entries_of(str(path), read_table(path, reading), reading)
+    table = read_table(path, reading)
+    if kind_of(path) in PARTITIONED and table.header is not False and not reading.is_version_1:
+        table = with_partitions(table, path)
+    return entries_of(str(path), table, reading)
 
 
 def content_hash(path: Path) -> str:
@@ -113,7 +119,7 @@ def _expand(key: str, pattern: str) -> list[Path]:
 def _folder(key: str, folder: Path) -> list[Path]:
     def is_data(path: Path) -> bool:
         hidden = any(part.startswith((".", "~$", "__")) for part in path.relative_to(folder).parts)
-        about = re.match(r"(readme|licen[cs]e|notice|copying)(\.|$)", path.name.lower())
+        about = _ABOUT.match(path.name.lower())
         return path.is_file() and not hidden and not about
 
     everything = sorted(filter(is_data, folder.rglob("*")))
