@@ -9,6 +9,7 @@ from plait.contract.field import Cell, Field, Fields
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.registry import encoders, head_kind, optimizers, schedules, tasks
 from plait.contract.rows import Example, Row
+from plait.contract.saved_lists import saved_list
 from plait.contract.task import Defaults, Metric, Task, TaskSpec
 from plait.contract.texts import TEXTS, SecondText, Text
 from plait.contract.tokenizer import Tokenizer
@@ -35,6 +36,6 @@ __all__ = [
     "Text", "Tokenizer", "Tokens", "Transform", "Transformer", "TransformerConfig",
     "TransformerConversion", "TransformerLayer", "VocabularyHead", "Words", "attend", "check",
     "dropout", "encoders", "figure", "head_kind", "linear", "load", "optimizers", "project",
-    "require", "require_choice", "require_positive", "require_share", "schedules", "short", "tasks",
-    "train",
+    "require", "require_choice", "require_positive", "require_share", "saved_list", "schedules",
+    "short", "tasks", "train",
 ]  # fmt: skip

@@ -21,6 +21,10 @@ class Label(Field):
     is_target = stratifies = True
 
     def parse(self, cell: Cell) -> Any:
+        items = cell.items()
+        if items is not None and len(items) == 1:  # as annotation tools save a single choice
+            return cell.text_of(items[0], cell.name).strip()
+        require(items != [], f"the {cell.name} is missing. Add it, or set data.unlabelled=''.")
         return cell.text().strip()
 
     def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:

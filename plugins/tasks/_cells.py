@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from plait import Cell
+from plait import Cell, saved_list
 
 SEPARATORS = "\n|;；,，、"  # the likelier to stand inside a label, the later
 YES = {"1", "true", "t", "yes", "y", "x", "是"}
@@ -35,21 +35,14 @@ def restored(text: str) -> Any:
 
 
 def listed_in(text: str) -> list[Any] | None:
-    """The items of a list as pandas, NumPy or JSON writes it into a cell."""
+    """The items of a saved list, set or tuple, or of a list that was typed with no quotes."""
     text = text.strip().replace("set()", "[]")
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return None
-    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-    item = rf"{quoted}|-?\d+(?:\.\d*)?"
-    item += "|True|False"
-    if re.sub(item, "", text[1:-1]).strip(", \n"):  # typed with no quotes, if it is a list at all
-        is_plain = text[0] == "[" and not re.search(r"[][]", text[1:-1])
-        return re.split("[,，]", text[1:-1]) if is_plain else None
-    found = re.findall(item, text[1:-1])
-    try:
-        return [ast.literal_eval(each) if each[0] in "'\"" else each for each in found]
-    except SyntaxError:
-        return None
+    items = saved_list(f"[{text[1:-1]}]")
+    if items is None and text[0] == "[" and not re.search(r"[][]", text[1:-1]):
+        return re.split("[,，]", text[1:-1])
+    return items
 
 
 def first_joined(labels: Collection[str], separators: str) -> str | None:

@@ -51,6 +51,8 @@ ORDINARY = {
     "array.json": json.dumps(RECORDS, indent=2),
     "array.jsonl": json.dumps(RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}, indent=1),
+    "listed.jsonl": JSONL.replace('"label": ', '"label": [').replace("}", "]}"),
+    "listed.csv": CSV.replace("plain", "['plain']").replace("tasty", '"[""tasty""]"'),
     "keys.jsonl": JSONL.replace('"text"', '"Text"', 1),
 }
 
@@ -163,6 +165,8 @@ BROKEN = {
     "deep.jsonl": ('{"text": "a", "label": "b", "x": ' + "[" * 101 + "]" * 101 + "}", "100 levels"),
     "deeper.json": ("[" * 200_000, "100 levels"),
     "nested.jsonl": ('{"text": "a", "label": ["b", "c"]}', "line 1: the label is a list"),
+    "no_choice.jsonl": ('{"text": "a", "label": []}', "line 1: the label is missing"),
+    "no_choice.csv": ("text,label\na,[]", "line 2: the label is missing"),
     "surrogate.jsonl": ('{"text": "\\ud83d", "label": "a"}', "surrogate"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "could not be read"),
     "cut.csv.bz2": (bz2.compress(CSV.encode())[:-12], "could not be read"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.contract.saved_lists import saved_list
 from plait.errors import PlaitError
 
 
@@ -26,6 +27,13 @@ class Cell:
     notes: list[str]  # add a phrase, and the summary counts the rows that have it
     with_targets: bool = False  # this row is to be learned from or scored
     decimal_comma: bool = False
+    reads_lists: bool = True  # a run of format version 1 took a saved list for plain text
+
+    def items(self) -> list[Any] | None:
+        """The value if it is a list, or a list that was saved as text."""
+        if isinstance(self.value, str) and self.reads_lists:
+            return saved_list(self.value)
+        return self.value if isinstance(self.value, list) else None
 
     def text(self) -> str:
         """The value, which must be one string or number, as it was written."""

@@ -9,6 +9,7 @@ from plait.console import say
 from plait.contract.column_names import simplify
 from plait.contract.field import Cell, Field, Fields, as_text
 from plait.contract.rows import Row
+from plait.contract.saved_lists import saved_list
 from plait.errors import PlaitError
 from plait.sources.added_columns import nested_columns, with_columns
 from plait.sources.columns import choose_columns
@@ -60,6 +61,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()
     }
+    manner = reading.with_targets, table.decimal_comma, not reading.is_version_1
     inside = False  # of a line that comes in parts
     blank, unsaid = "", not reading.needs_targets
     for record in records:
@@ -78,9 +80,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             say(f"{blank} is blank. Blank lines are skipped.")
             unsaid = False
         inside = record.continues
-        values, notes = parse_cells(
-            where, parsers, cells, reading.with_targets, table.decimal_comma
-        )
+        values, notes = parse_cells(where, parsers, cells, *manner)
         yield Entry(Row(reading.fields, values, 0, record.follows), where, layout, inside, notes)
 
 
@@ -113,7 +113,8 @@ def _lack_of_label(cells: dict[str, Any], reading: Reading) -> str | None:
         if isinstance(cell, Unlabelled):
             return "that the data marks as unlabelled"
         if reading.unlabelled and name in cells:
-            parts = cell if isinstance(cell, list) else [cell]
+            listed = saved_list(cell) if isinstance(cell, str) else cell
+            parts = listed if isinstance(listed, list) else [cell]
             mark = "" if _is_blank(cell) or not parts else as_text(parts[0]).strip()
             if len(parts) < 2 and mark in reading.unlabelled:
                 return f"whose {name} is {mark or 'blank'}"
@@ -121,18 +122,14 @@ def _lack_of_label(cells: dict[str, Any], reading: Reading) -> str | None:
 
 
 def parse_cells(
-    where: str,
-    fields: Fields,
-    cells: dict[str, Any],
-    with_targets: bool = False,
-    decimal_comma: bool = False,
+    where: str, fields: Fields, cells: dict[str, Any], *manner: bool
 ) -> tuple[dict[str, Any], list[str]]:
-    """The value of each field that has a cell, and the notes that the fields have made."""
+    """The value of each field that has a cell, and their notes. `manner` ends each `Cell`."""
     values: dict[str, Any] = {}
     notes: list[str] = []
     for name, field in fields.items():
         if name in cells:
-            cell = Cell(name, cells[name], values, notes, with_targets, decimal_comma)
+            cell = Cell(name, cells[name], values, notes, *manner)
             values[name] = _parse(where, field, cell)
     return values, notes
 
