@@ -40,6 +40,7 @@ class DataConfig:
     delimiter: str | None = None
     sheet: str | None = None
     encoding: str = "utf-8"
+    unwrap: bool | None = None  # whether a text file's lines are joined into paragraphs
     unlabelled: Any = None  # a label, or a list of them, whose rows are left out
     max_length: int | None = None
     holdout: float = 0.1

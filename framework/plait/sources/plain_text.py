@@ -7,33 +7,52 @@ from pathlib import Path
 
 from plait.errors import require
 from plait.sources.conll import read_conll
-from plait.sources.decoding import STANDARD_INPUT, fragments
+from plait.sources.decoding import STANDARD_INPUT, fragments, lines
 from plait.sources.delimited import read_delimited
+from plait.sources.fasttext import is_fasttext, read_fasttext
 from plait.sources.reading import Reading
 from plait.sources.table import Record, Table
+from plait.sources.wrapped import SAMPLE_LINES, is_wrapped, paragraphs
 
 
 def read_text(path: Path, reading: Reading) -> Table:
-    """A text on each line. Spreadsheets and corpora save tables as .txt too."""
-    if path is not STANDARD_INPUT:
-        filled_lines = filter(str.strip, fragments(path, reading.data.encoding))
-        first, *others = list(itertools.islice(filled_lines, 20)) or [""]
-        labelled = reading.with_targets
-        if reading.per_word:
-            in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
-            if labelled or "\t" in first or in_columns:
-                return read_conll(path, reading)
-        cells, places = first.split("\t"), reading.remembered.values()
-        # A model that trained on a table with no header must not be shown the labels as text.
-        as_trained = places and not reading.remembers_names and len(cells) > len(places)
-        # Nor may any labelled model be shown a column of ids.
-        tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
-        single = reading.targets and len(reading.remembered) == 1
-        table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
-        described = any(reading.data.columns.values()) or reading.data.delimiter
-        if labelled or table or described or reading.data.header:
-            return read_delimited(path, reading)
+    """Spreadsheets and corpora save tables as .txt too."""
+    data = reading.data
+    if path is STANDARD_INPUT:
+        require(not data.unwrap, "data.unwrap needs a file. Name it with --input.")
+        return _read_lines(path, reading)
+    filled_lines = filter(str.strip, fragments(path, data.encoding))
+    first, *others = list(itertools.islice(filled_lines, 20)) or [""]
+    if is_fasttext(first) and not (reading.per_word or reading.is_version_1 or data.delimiter):
+        return read_fasttext(path, reading)
+    labelled = reading.with_targets
+    if reading.per_word:
+        in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
+        if labelled or "\t" in first or in_columns:
+            return read_conll(path, reading)
+    cells, places = first.split("\t"), reading.remembered.values()
+    # A model that trained on a table with no header must not be shown the labels as text.
+    as_trained = places and not reading.remembers_names and len(cells) > len(places)
+    # Nor may any labelled model be shown a column of ids.
+    tabbed = others and {line.count("\t") for line in others} == {len(cells) - 1} != {0}
+    single = reading.targets and len(reading.remembered) == 1
+    table = as_trained or (cells[1:] and reading.recognised(cells)) or (tabbed and single)
+    described = any(data.columns.values()) or data.delimiter or data.header
+    if labelled or table or described:
+        return read_delimited(path, reading)
+    if data.unwrap is not False and not reading.is_version_1:
+        starts = (each[:1000] for each in fragments(path, data.encoding))  # which say enough
+        head = list(itertools.islice(starts, SAMPLE_LINES))
+        if data.unwrap or is_wrapped(head):
+            records = paragraphs(lines(path, data.encoding), head)
+            form = (
+                "hard-wrapped prose, a row for each paragraph (data.unwrap=false keeps the lines)"
+            )
+            return Table(["text"], records, form=form)
+    return _read_lines(path, reading)
 
+
+def _read_lines(path: Path, reading: Reading) -> Table:
     def records() -> Iterator[Record]:
         number, follows = 1, False
         for part in _last_line_ended(fragments(path, reading.data.encoding)):
@@ -42,7 +61,7 @@ def read_text(path: Path, reading: Reading) -> Table:
                 yield Record(number, [part.rstrip("\r\n")], follows, continues=not ended)
             number, follows = number + ended, bool(part.strip())
 
-    return Table(["text"], records())
+    return Table(["text"], records(), form="a text on each line (data.unwrap=true joins them)")
 
 
 def _last_line_ended(parts: Iterator[str]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from plait.contract.column_names import HEADER_NAMES, simplify
 from plait.contract.field import Fields
 from plait.errors import require
 
-FILE_KEYS = ("header", "delimiter", "sheet", "encoding")  # of `data`: how a file is read
+FILE_KEYS = ("header", "delimiter", "sheet", "encoding", "unwrap")  # of `data`: how a file is read
 
 
 @dataclass(frozen=True)
