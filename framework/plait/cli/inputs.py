@@ -96,6 +96,7 @@ def rows_from_texts(texts: list[str], predictor: Predictor, width: int) -> list[
 def rows_from_file(
     name: str | None, data: DataConfig, predictor: Predictor, width: int
 ) -> Iterator[Row]:
+    data = dataclasses.replace(data, unwrap=bool(data.unwrap))  # or lines would lack their answers
     reading = reading_for(predictor, data, needs_targets=False)
     fields, names = dict(reading.fields), input_names(reading.fields)
     require(width <= len(names), f"{predictor.name} takes one text, not a pair.")
@@ -109,7 +110,8 @@ def rows_from_file(
             say("Type a text on each line. Ctrl-D ends.")
         entries = read_file(STANDARD_INPUT, reading)
     else:
-        entries = (each for shard in file_shards("--input", name) for each in shard.read(reading))
+        shards = file_shards("--input", name, reading)
+        entries = (each for shard in shards for each in shard.read(reading))
     for row, where, *_ in joined(entries):
         if width > 1 and len(row.values.keys() & names) == 1:
             cells = row.texts[0].split("\t")

@@ -85,7 +85,7 @@ def find_shards(reading: Reading, only: str | None = None) -> dict[str, list[Sha
         }
     named = {name: getattr(data, name) for name in SPLITS if getattr(data, name) is not None}
     if data.hub is None:
-        return {name: file_shards(f"data.{name}", value) for name, value in named.items()}
+        return {name: file_shards(f"data.{name}", each, reading) for name, each in named.items()}
     from plait.sources.hub import Hub
 
     hub = Hub(data)

@@ -21,6 +21,8 @@ def choose_columns(
     source: str, table: Table, sample: Sequence[Record], reading: Reading
 ) -> dict[str, int | list[int]]:
     """For each field that the table holds, the position of its column, or of its several."""
+    if table.is_arranged:
+        return dict(zip([reading.texts[0], *reading.targets], (0, 1), strict=False))
     search = _Search(source, table, sample, reading)
     search.take_chosen()
     search.take_remembered()
@@ -50,7 +52,7 @@ class _Search:
         ]
         self.nested = list(nested_columns(table, sample))
         self.listed = listing([*table.names, *self.nested], 40)  # for messages
-        self.chosen = {} if table.is_arranged else reading.chosen()
+        self.chosen = reading.chosen()
         self.found: dict[str, int] = {}
         self.several: dict[str, list[int]] = {}
         self.set_aside: list[int] = []  # named as a label, which no field wants

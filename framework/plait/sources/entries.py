@@ -65,7 +65,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     inside = False  # of a line that comes in parts
     blank, unsaid = "", not reading.needs_targets
     for record in records:
-        where = f"{source}, {table.unit} {record.line}"
+        where = record.place or f"{source}, {table.unit} {record.line}"
         cells = {name: _cell(table, record, column) for name, column in columns.items()}
         blank = blank or (f"{source}, line {record.gap}" if record.gap else "")
         if not (inside or record.continues) and _is_empty(record, cells, reading):

@@ -14,6 +14,7 @@ from plait.sources.added_columns import with_partitions
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
+from plait.sources.label_folders import documents_in, read_documents
 from plait.sources.reading import Reading
 
 ENDLESS = 2**62  # stands in for a number of rows that does not matter
@@ -71,26 +72,47 @@ def content_hash(path: Path) -> str:
         raise PlaitError(f"{path} could not be read: {error.strerror}.") from None
 
 
-def file_shard(path: Path) -> Shard:
-    identity = cache(partial(content_hash, path))
+def _source(path: Path) -> Hashable:
+    """The same for a file under any name."""
     status = path.stat()
-    source = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # under any name
-    return Shard(
-        str(path),
-        partial(read_file, path),
-        identity,
-        status.st_size,
-        frozenset([source]),
-        path=path,
-    )
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
-def file_shards(key: str, named: Any) -> list[Shard]:
+def file_shard(path: Path) -> Shard:
+    identity, sources = cache(partial(content_hash, path)), frozenset([_source(path)])
+    read = partial(read_file, path)
+    return Shard(str(path), read, identity, path.stat().st_size, sources, path=path)
+
+
+def _read_documents(folder: Path, files: list[Path], reading: Reading) -> Iterator[Entry]:
+    return entries_of(str(folder), read_documents(files, reading), reading)
+
+
+def _documents_hash(files: list[Path]) -> str:
+    contents = [(path.parent.name, content_hash(path)) for path in files]
+    return hashlib.sha256(repr(contents).encode()).hexdigest()
+
+
+def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
     """The files behind a path, folder, glob or list of them, each once."""
     patterns = named if isinstance(named, list) else [named]
     require(patterns and all(patterns), f"{key} is empty. Name a file, a folder or a glob.")
-    paths = [path for pattern in patterns for path in _expand(key, str(pattern))]
-    return [file_shard(path) for path in {path.resolve(): path for path in paths}.values()]
+    shards: dict[Path, Shard] = {}
+    for pattern in map(str, patterns):
+        folder, files = Path(pattern).expanduser(), _expand(key, pattern)
+        may_be_labels = folder.is_dir() and not reading.is_version_1
+        if may_be_labels and (texts := documents_in(folder, files, reading)):
+            if loose := sorted(path.name for path in set(files) - set(texts)):
+                _say_once(f"{key}={folder}: passing over {listing(loose)}, in no label's folder.")
+            read, identity = (
+                partial(_read_documents, folder, texts),
+                partial(_documents_hash, texts),
+            )
+            sources = frozenset(map(_source, texts))
+            shards[folder.resolve()] = Shard(str(folder), read, cache(identity), 0, sources)
+        else:
+            shards |= {path.resolve(): file_shard(path) for path in files}
+    return list(shards.values())
 
 
 def absolute(named: Any) -> Any:

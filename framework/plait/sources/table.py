@@ -27,6 +27,7 @@ class Record(NamedTuple):
     follows: bool = False
     continues: bool = False  # the next record is more of the same line
     gap: int = 0  # the line of an empty row that was passed over just before
+    place: str = ""  # for messages, if it has no line
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Table:
     header: bool | None = None  # None for formats that name their own fields
     decimal_comma: bool = False
     unit: str = "line"
-    is_arranged: bool = False  # its reader has already used the columns that the user chose
+    is_arranged: bool = False  # its columns are the text and the target, in that order
     form: str = ""  # for the summary: how the file was read, where it could be read in two ways
 
 
