@@ -97,6 +97,8 @@ class Labels(Field):
         value = cell.value
         if isinstance(value, str) and re.match(r"\s*{.*:", value):
             value = restored(value)
+        if isinstance(value, dict) and list(value) == ["choices"]:  # as Label Studio saves several
+            value = value["choices"]
         items = _items(value)
         if isinstance(value, dict) and self.holds_names:
             names = [cell.text_of(each, "label") for each in value.values() if each is not None]
