@@ -1,12 +1,14 @@
 """The targets that many tasks share. They are fields like any plugin's: no stage relies on them."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait.contract.column_names import CLASS_NAMES, NUMBER_NAMES, TAG_NAMES
 from plait.contract.field import Cell, Field
+from plait.contract.saved_lists import saved_list
 from plait.contract.texts import Text
 from plait.errors import PlaitError, require
 from plait.sources.table import is_number
@@ -55,19 +57,31 @@ class Number(Field):
         return float(value)
 
 
-def _items(cell: Cell, noun: str) -> list[str]:
-    items = cell.value if isinstance(cell.value, list) else cell.text().split()
-    return [cell.text_of(each, noun) for each in items]
+class _PerWord(Field):
+    per_word = True
+    is_listed = False  # its cells are lists that were saved as text
+
+    def suited_to(self, cells: Sequence[Any]) -> Field:
+        """Judged by the cells together, since one sentence may well be `[ 1 ]`."""
+        texts = [each for each in cells if isinstance(each, str) and each.strip()]
+        suited = copy.copy(self)
+        suited.is_listed = 2 * sum(saved_list(each) is not None for each in texts) > len(texts)
+        return suited
+
+    def items(self, cell: Cell, noun: str) -> list[str]:
+        is_list = isinstance(cell.value, list) or (self.is_listed and cell.reads_lists)
+        items = cell.items() if is_list else cell.text().split()
+        if items is None:
+            raise PlaitError(f"the {noun}s are not a whole list. Write them like ['a', 'b'].")
+        return [cell.text_of(each, noun) for each in items]
 
 
-class Words(Text):
+class Words(_PerWord, Text):
     """A list of words. In `predict` it may be a string, for the task to cut."""
 
-    per_word = True
-
     def parse(self, cell: Cell) -> Any:
-        if isinstance(cell.value, list) or cell.with_targets:
-            return _items(cell, "word")
+        if isinstance(cell.value, list) or cell.with_targets or self.is_listed:
+            return self.items(cell, "word")
         return cell.text()
 
     def texts(self, value: Any) -> list[str]:
@@ -77,15 +91,15 @@ class Words(Text):
         return {name: value} if isinstance(value, str) else {name: " ".join(value), "words": value}
 
 
-class Tags(Field):
+class Tags(_PerWord):
     """One name from a closed set for each of the `Words` in the field that `of` names."""
 
     names = TAG_NAMES
-    is_target = per_word = True
+    is_target = True
     of = "text"
 
     def parse(self, cell: Cell) -> Any:
-        words, tags = cell.row[self.of], [tag.strip() for tag in _items(cell, "tag")]
+        words, tags = cell.row[self.of], [tag.strip() for tag in self.items(cell, "tag")]
         require(
             len(words) == len(tags) and all(tags),
             f"{len(words)} words but {sum(map(bool, tags))} tags. Give every word one tag.",
@@ -97,3 +111,11 @@ class Tags(Field):
 
     def labels(self, value: Any) -> list[str]:
         return list(value)
+
+    def review(self, labels: Mapping[str, str]) -> None:
+        (tag, where), *others = labels.items()
+        require(
+            others,
+            f"{where}: every word has the tag {tag}, so there is nothing to learn. Choose another "
+            "column, as with data.label.",
+        )

@@ -1,17 +1,27 @@
 """Which column holds each of a task's fields. Two possible readings are refused."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from plait.contract.column_names import CLASS_NAMES, PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES, simplify
+from plait.contract.column_names import (
+    CLASS_NAMES,
+    ONE_TAG_NAMES,
+    PAIR_NAMES,
+    SEARCH_NAMES,
+    TEXT_NAMES,
+    WORD_NAMES,
+    simplify,
+)
 from plait.contract.field import as_text
 from plait.errors import PlaitError, listing, require
 from plait.sources.added_columns import nested_columns
 from plait.sources.reading import Reading
 from plait.sources.spare_columns import could_be_label, could_be_text, is_bookkeeping, is_index
 from plait.sources.table import Record, Table, is_number
+from plait.sources.word_rows import SENTENCE_NAME
 
 HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
 SURE_LABELS = ("label", "labels", "goldlabel", "标签")  # unlike "target" or "category"
@@ -26,6 +36,8 @@ def choose_columns(
     search = _Search(source, table, sample, reading)
     search.take_chosen()
     search.take_remembered()
+    if reading.per_word or table.has_word_rows:
+        search.find_words_by_name()
     search.find_texts_by_name()
     search.find_others_by_name()
     search.find_text_by_content()
@@ -55,7 +67,7 @@ class _Search:
         self.chosen = reading.chosen()
         self.found: dict[str, int] = {}
         self.several: dict[str, list[int]] = {}
-        self.set_aside: list[int] = []  # named as a label, which no field wants
+        self.set_aside: list[int] = []  # named as a label that no field wants, or as a sentence
 
     def take_chosen(self) -> None:
         for name, columns in self.chosen.items():
@@ -86,6 +98,16 @@ class _Search:
             for name in filter(self._lacks, single):
                 self.found[name] = self._named(name, single[name])
 
+    def find_words_by_name(self) -> None:
+        """Beside a column of words, one that is called `sentence` only says whose they are."""
+        words = self._free(WORD_NAMES)
+        if "text" not in self.names:
+            words = words or self._free(["tokens", "words"])
+        if self._lacks(self.first_text) and not self.reading.is_version_1:
+            self._take(self.first_text, words)
+        if not self._lacks(self.first_text):
+            self.set_aside = self._free(list(filter(SENTENCE_NAME.fullmatch, self.names)))
+
     def find_texts_by_name(self) -> None:
         first, *others = self.reading.texts
         if len(self.names) == 1 and any(map(self.reading.is_required, others)):
@@ -113,6 +135,8 @@ class _Search:
         for name, field in self.fields.items():
             if not field.holds_text:
                 known = self._free([simplify(name)]) or self._free(field.names)
+                if field.per_word:
+                    known = known or self._free(ONE_TAG_NAMES) or self._free(["upos"])
                 if len(known) == 1 or self.reading.is_required(name):
                     self._take(name, known)
         known = self._free(["label"]) or self._free(CLASS_NAMES)
@@ -214,7 +238,8 @@ class _Search:
 
     def refuse_unseen_header(self) -> None:
         reading = self.reading
-        if self.table.header is not False or reading.data.header is not None:
+        is_said = reading.data.header is not None or self.table.has_word_rows
+        if self.table.header is not False or is_said:
             return
         where = f"{self.source}, line {self.sample[0].line}"
         for name, column in self.found.items():
@@ -266,8 +291,9 @@ class _Search:
         matches = exact or [n for n, each in enumerate(self.names) if each == simplify(column)]
         if len(matches) > 1:
             raise self._ambiguous(name, matches)
-        if not matches and column.isdecimal() and int(column) < len(self.names):
-            return int(column)
+        width = len(self.names)
+        if not matches and re.fullmatch(r"-?\d+", column) and -width <= int(column) < width:
+            return int(column) % width
         require(
             matches,
             f"{self.source}: data.{name}={column} names no column. The columns are {self.listed}.",

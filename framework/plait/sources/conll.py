@@ -2,45 +2,117 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from plait.errors import counted, require
-from plait.sources.decoding import lines
+from plait.sources.decoding import fragments, kind_of, lines
+from plait.sources.delimited import survey_tabs, unquoted
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table
+from plait.sources.table import SAMPLE_ROWS, Record, Table, peek, starts_with_tagged_word
+from plait.sources.word_rows import are_tagged_words
+
+CONLL_U = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
+_COMMENT = re.compile(r"# ?[\w.-]+ = |#\s+[\w.-]+ ?=|# (id|sent_id|newdoc|newpar)\b")
+_OWN_COLUMNS = "# global.columns ="  # of CoNLL-U Plus
+
+
+def _cells(line: str) -> list[str]:
+    if "\t" in line:
+        return line.rstrip(" \t\r\n").split("\t")
+    return re.split(" +", line.strip(" \r\n"))
+
+
+def _head(path: Path, reading: Reading) -> list[str]:
+    return list(itertools.islice(fragments(path, reading.data.encoding), SAMPLE_ROWS))
+
+
+def _word_lines(head: list[str]) -> list[str]:
+    filled = [line for line in head if line.strip() and not line.startswith("-DOCSTART-")]
+    filled = [line for line in filled if not _COMMENT.match(line)]
+    return [line for line in filled if line[0] not in "# "] or filled
+
+
+def _usual_width(word_lines: list[str]) -> int:
+    widths = Counter(len(_cells(line)) for line in word_lines)
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def is_conll(path: Path, reading: Reading) -> bool:
+    """Whether most lines of a .txt or .tsv file hold a word and its tags."""
+    head = _head(path, reading)
+    word_lines = _word_lines(head)
+    width = _usual_width(word_lines)
+    rows = [cells for cells in map(_cells, word_lines) if len(cells) == width > 1]
+    rows = [cells for cells in rows if " " not in "".join(map(str.strip, cells))]
+    if 2 * len(rows) <= len(word_lines) or reading.recognised(re.split("[,;]", head[0])) > 1:
+        return False
+    has_gaps = any(not line.strip() for line in head)
+    return reading.with_targets or are_tagged_words(rows, has_gaps)
 
 
 def read_conll(path: Path, reading: Reading) -> Table:
-    """A word on each line, then its tags; an empty line after each sentence."""
-    chosen = reading.chosen()
-    word_column = str(chosen.get(reading.texts[0], 0))
-    tag_column = str(chosen.get(reading.targets[0], -1) if reading.targets else -1)
-    require(
-        word_column.isdecimal() and tag_column.lstrip("-").isdecimal(),
-        f"{path} has no column names. Give {reading.keys} as positions from 0.",
+    head = _head(path, reading)
+    width = _usual_width(_word_lines(head))
+    sample, records = peek(_words(path, reading, width, any("\t" in line for line in head)))
+    rows = [record.cells for record in sample]
+    names, header = [str(number) for number in range(width)], None
+    if head and head[0].startswith(_OWN_COLUMNS):
+        names = head[0].removeprefix(_OWN_COLUMNS).split()
+    elif width == len(CONLL_U) and rows and re.fullmatch(r"1|1-\d+|0\.1", rows[0][0]):
+        names = CONLL_U
+    elif rows and _has_header(rows, reading):
+        names, header = [name.strip() for name in next(records).cells], True
+    if names[:2] == CONLL_U[:2] and not reading.is_version_1:
+        records = _without_ranges(records)
+    return Table(names, records, header, has_word_rows=True)
+
+
+def _has_header(rows: list[Sequence[str]], reading: Reading) -> bool:
+    if reading.data.header is not None or reading.is_version_1:
+        return bool(reading.data.header) and not reading.is_version_1
+    is_named = len(rows[0]) > 1 and reading.recognised(rows[0]) > 0
+    return is_named and not starts_with_tagged_word(rows)
+
+
+def _words(path: Path, reading: Reading, width: int, has_tabs: bool) -> Iterator[Record]:
+    is_quoted = kind_of(path) == ".tsv" and all(survey_tabs(lines(path, reading.data.encoding)))
+    gap = 0
+    for number, line in enumerate(lines(path, reading.data.encoding), 1):
+        cells = _cells(line.lstrip(" ") if reading.is_version_1 else line)
+        if not line.strip() or cells[0] == "-DOCSTART-":
+            gap = gap or number
+            continue
+        if line[0] == " " and len(cells) == width - 1:
+            cells = [" ", *cells]  # the word is a space, as in text that is tagged by character
+        elif _is_comment(line, cells, width, has_tabs):
+            continue
+        require(
+            len(cells) == width,
+            f"{path}, line {number}: {counted(len(cells), 'field')} where most lines have {width}. "
+            "Write a word and its tag on each line, with a tab between them.",
+        )
+        cells[0] = cells[0].lstrip(" ") or cells[0]
+        yield Record(number, unquoted(cells) if is_quoted else cells, gap=gap)
+        gap = 0
+
+
+def _is_comment(line: str, cells: list[str], width: int, has_tabs: bool) -> bool:
+    """`#` is a word too, as are hashtags, if the line has a word's fields."""
+    if _COMMENT.match(line) and not line.startswith("#\t"):
+        return True
+    is_untabbed = has_tabs and "\t" not in line and len(cells) > 2
+    return (
+        line.startswith(("# ", "#\t")) and len(cells) > 1 and (len(cells) != width or is_untabbed)
     )
 
-    def records() -> Iterator[Record]:
-        words: list[str] = []
-        tags: list[str | None] = []
-        width = None
-        text = itertools.chain(lines(path, reading.data.encoding), [""])
-        for number, line in enumerate(text, 1):
-            line = line.strip(" \r\n")
-            cells = line.rstrip("\t").split("\t") if "\t" in line else re.split(" +", line)
-            if not line.strip() or cells[0] == "-DOCSTART-":
-                if words:
-                    yield Record(number - len(words), [words, tags])
-                words, tags = [], []
-            elif not (line.startswith("# ") and len(cells) != width and len(cells) > 2):  # comment
-                width = width or len(cells)
-                require(
-                    len(cells) == width > max(int(word_column), int(tag_column)),
-                    f"{path}, line {number}: {counted(len(cells), 'field')} where the first line "
-                    f"has {width}. Write a word and its tag on each line, with a tab between them.",
-                )
-                words.append(cells[int(word_column)])
-                tags.append(cells[int(tag_column)] if width > 1 else None)
 
-    return Table(["tokens", "tags"], records(), unit="sentence at line", is_arranged=True)
+def _without_ranges(records: Iterator[Record]) -> Iterator[Record]:
+    """A range such as 2-3 repeats the words below it, and a node such as 2.1 is not in the text."""
+    gap = 0
+    for record in records:
+        gap = gap or record.gap
+        if record.cells[0].isdecimal():
+            yield record._replace(gap=gap)
+            gap = 0

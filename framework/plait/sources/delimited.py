@@ -28,7 +28,7 @@ def read_delimited(path: Path, reading: Reading) -> Table:
     separator = reading.data.delimiter or (declared[1] if declared else None)
     separator = separator or _find_separator(path, head, reading)
     if separator == "\t":
-        uniform, quoted = _survey_tabs(line for _, line in body())
+        uniform, quoted = survey_tabs(line for _, line in body())
         if uniform or not _is_quoted_table(path, body()):
             return table_from_grid(
                 str(path), _split_tabs(body(), uniform and quoted), reading, "\t"
@@ -74,7 +74,7 @@ def _find_separator(path: Path, head: list[str], reading: Reading) -> str:
     return best[0]
 
 
-def _survey_tabs(text: Iterable[str]) -> tuple[bool, bool]:
+def survey_tabs(text: Iterable[str]) -> tuple[bool, bool]:
     """Whether every line has as many fields as the first, and whether a CSV writer quoted them.
 
     A writer puts quotes only around whole fields, and doubles those inside. It quotes the fields
@@ -110,9 +110,11 @@ def _is_quoted_table(path: Path, body: Iterable[tuple[int, str]]) -> bool:
 def _split_tabs(body: Iterable[tuple[int, str]], unquote: bool) -> Iterator[Record]:
     for number, line in body:
         cells = line.rstrip("\r\n").split("\t")
-        if unquote:
-            cells = [cell[1:-1].replace('""', '"') if cell[:1] == '"' else cell for cell in cells]
-        yield Record(number, cells)
+        yield Record(number, unquoted(cells) if unquote else cells)
+
+
+def unquoted(cells: list[str]) -> list[str]:
+    return [cell[1:-1].replace('""', '"') if cell[:1] == '"' else cell for cell in cells]
 
 
 def _parse(

@@ -16,6 +16,7 @@ from plait.sources.columns import choose_columns
 from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
 from plait.sources.table import Record, Table, Unlabelled, peek
+from plait.sources.word_rows import by_sentence, with_usual_names
 
 
 class Layout(NamedTuple):
@@ -40,16 +41,21 @@ class MissingValue(PlaitError):
 
 def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     named = table.names == ["text"]  # nothing to work out, so standard input is not kept waiting
-    sample, records = ([], table.records) if named else peek(table.records)
+    sample, table = ([], table) if named else _peeked(table)
     if not named and not sample:
         return
     nested, named_columns = nested_columns(table, sample), set(map(simplify, reading.named_columns))
     if wanted := {name: nested[name] for name in nested if simplify(name) in named_columns}:
-        table = with_columns(replace(table, records=records), wanted)
-        sample, records = peek(table.records)
+        sample, table = _peeked(with_columns(table, wanted))
+    may_hold_words = sample and (reading.per_word or table.has_word_rows)
+    if may_hold_words:
+        table = with_usual_names(table, sample, reading)
+    columns = choose_columns(source, table, sample, reading)
+    if may_hold_words and (sentences := by_sentence(source, table, sample, columns, reading)):
+        sample, table = _peeked(sentences)
     columns = {
         name: column
-        for name, column in choose_columns(source, table, sample, reading).items()
+        for name, column in columns.items()
         if reading.is_required(name) or reading.fields[name].optional
     }
     titles = {
@@ -61,10 +67,9 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()
     }
-    manner = reading.with_targets, table.decimal_comma, not reading.is_version_1
     inside = False  # of a line that comes in parts
     blank, unsaid = "", not reading.needs_targets
-    for record in records:
+    for record in table.records:
         where = record.place or f"{source}, {table.unit} {record.line}"
         cells = {name: _cell(table, record, column) for name, column in columns.items()}
         blank = blank or (f"{source}, line {record.gap}" if record.gap else "")
@@ -80,13 +85,26 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             say(f"{blank} is blank. Blank lines are skipped.")
             unsaid = False
         inside = record.continues
-        values, notes = parse_cells(where, parsers, cells, *manner)
+        values, notes = parse_cells(
+            where,
+            parsers,
+            cells,
+            reading.with_targets,
+            table.decimal_comma,
+            not reading.is_version_1,
+        )
         yield Entry(Row(reading.fields, values, 0, record.follows), where, layout, inside, notes)
+
+
+def _peeked(table: Table) -> tuple[list[Record], Table]:
+    sample, records = peek(table.records)
+    return sample, replace(table, records=records)
 
 
 def _unused(table: Table, columns: dict[str, Any], nested: Iterable[str]) -> list[str]:
     """Of a column that is used in part, the other parts."""
     used = [n for each in columns.values() for n in (each if isinstance(each, list) else [each])]
+    used += table.markers
     taken = [table.names[n] for n in used]
     opened = {name[: dot.start()] for name in taken for dot in re.finditer(r"\.", name)}
     others = [name or str(n) for n, name in enumerate(table.names) if n not in used]
@@ -122,14 +140,19 @@ def _lack_of_label(cells: dict[str, Any], reading: Reading) -> str | None:
 
 
 def parse_cells(
-    where: str, fields: Fields, cells: dict[str, Any], *manner: bool
+    where: str,
+    fields: Fields,
+    cells: dict[str, Any],
+    with_targets: bool = False,
+    decimal_comma: bool = False,
+    reads_lists: bool = True,
 ) -> tuple[dict[str, Any], list[str]]:
-    """The value of each field that has a cell, and their notes. `manner` ends each `Cell`."""
+    """The value of each field that has a cell, and the notes that the fields have made."""
     values: dict[str, Any] = {}
     notes: list[str] = []
     for name, field in fields.items():
         if name in cells:
-            cell = Cell(name, cells[name], values, notes, *manner)
+            cell = Cell(name, cells[name], values, notes, with_targets, decimal_comma, reads_lists)
             values[name] = _parse(where, field, cell)
     return values, notes
 

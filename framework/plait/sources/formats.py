@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plait.errors import require
-from plait.sources.conll import read_conll
-from plait.sources.decoding import kind_of
+from plait.sources.conll import is_conll, read_conll
+from plait.sources.decoding import STANDARD_INPUT, kind_of
 from plait.sources.delimited import read_delimited
 from plait.sources.excel import read_excel
 from plait.sources.json_records import read_json_records
@@ -22,7 +22,12 @@ def read_table(path: Path, reading: Reading) -> Table:
         f"{path} is a {kind} file, which Plait does not read. "
         f"Unpack it or save it as one of {', '.join(READERS)}.",
     )
-    return READERS.get(kind, read_text)(path, reading)
+    reader = READERS.get(kind, read_text)
+    is_tabbed = kind == ".tsv" and not reading.is_version_1
+    may_be_conll = reading.per_word and path is not STANDARD_INPUT and not reading.data.delimiter
+    if may_be_conll and (reader is read_text or is_tabbed) and is_conll(path, reading):
+        reader = read_conll
+    return reader(path, reading)
 
 
 READERS: dict[str, Callable[[Path, Reading], Table]] = {
@@ -35,5 +40,6 @@ READERS: dict[str, Callable[[Path, Reading], Table]] = {
     ".parquet": read_parquet,
     ".xlsx": read_excel,
     ".conll": read_conll,
+    ".conllu": read_conll,
 }
 FOREIGN = (".xls", ".ods", ".doc", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".7z", ".rar")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plait.errors import require
-from plait.sources.conll import read_conll
 from plait.sources.decoding import STANDARD_INPUT, fragments, lines
 from plait.sources.delimited import read_delimited
 from plait.sources.fasttext import is_fasttext, read_fasttext
@@ -26,10 +25,6 @@ def read_text(path: Path, reading: Reading) -> Table:
     if is_fasttext(first) and not (reading.per_word or reading.is_version_1 or data.delimiter):
         return read_fasttext(path, reading)
     labelled = reading.with_targets
-    if reading.per_word:
-        in_columns = others[3:] and {len(line.split()) for line in others} in ({2}, {3}, {4})
-        if labelled or "\t" in first or in_columns:
-            return read_conll(path, reading)
     cells, places = first.split("\t"), reading.remembered.values()
     # A model that trained on a table with no header must not be shown the labels as text.
     as_trained = places and not reading.remembers_names and len(cells) > len(places)

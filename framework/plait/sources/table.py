@@ -14,6 +14,7 @@ from plait.sources.reading import Reading
 SAMPLE_ROWS = 200  # rows looked at to find the header and the columns
 
 ID_NAME = re.compile(r"\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号")
+ENTITY_TAG = re.compile(r"O|[BIMESLU][-_].+")
 _TOTAL = re.compile(r"(grand)?totals?|合计|总计")
 
 
@@ -38,6 +39,8 @@ class Table:
     decimal_comma: bool = False
     unit: str = "line"
     is_arranged: bool = False  # its columns are the text and the target, in that order
+    has_word_rows: bool = False  # it is known to hold a word in each row
+    markers: Sequence[int] = ()  # the columns by which rows of words were joined into sentences
     form: str = ""  # for the summary: how the file was read, where it could be read in two ways
 
 
@@ -61,9 +64,19 @@ def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
     return sample, itertools.chain(sample, records)
 
 
+def starts_with_tagged_word(rows: Sequence[Sequence[str]]) -> bool:
+    """A first word such as "Comment" is no column's name if a tag stands beside it."""
+    first, *others = rows
+    tag, column = first[-1].strip(), len(first) - 1
+    recurs = any(row != first and row[column:] == first[column:] for row in others)
+    return column > 0 and bool(tag) and (recurs or ENTITY_TAG.fullmatch(tag) is not None)
+
+
 def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int | None:
     """Which of a table's first rows, none of them empty, is its header."""
     if reading.data.header is False or not rows:
+        return None
+    if reading.per_word and not reading.data.header and starts_with_tagged_word(rows):
         return None
     usual = Counter(map(filled, rows)).most_common(1)[0][0]
     titles = 0  # leading rows with a single cell, above a table of several columns
