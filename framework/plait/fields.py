@@ -94,7 +94,7 @@ class Words(_PerWord, Text):
 class Tags(_PerWord):
     """One name from a closed set for each of the `Words` in the field that `of` names."""
 
-    names = TAG_NAMES
+    names: tuple[str, ...] = TAG_NAMES
     is_target = True
     of = "text"
 

@@ -37,6 +37,11 @@ def entities(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     return found
 
 
+def as_inner(tag: str) -> str:
+    """A plain tag such as PER, in a form by which a run of it is one entity."""
+    return tag if tag == "O" else f"I-{tag}"
+
+
 def rules_kept(sentences: Iterable[Sequence[str]]) -> tuple[bool, bool]:
     """Whether entities open with a tag like B, and whether they close with one like E.
 
@@ -81,6 +86,17 @@ def best_tags(scores: NDArray[np.float64], moves: NDArray[np.float64]) -> list[i
     for origin in reversed(origins):
         path.append(int(origin[path[-1]]))
     return path[::-1]
+
+
+def marginals(scores: Tensor, moves: Tensor) -> Tensor:
+    """(words, tags) and the moves' scores -> each tag's probability at each word, in a CRF."""
+    if not len(scores):
+        return scores
+    inner, before, after = moves[:-1, :-1], [moves[-1, :-1] + scores[0]], [moves[:-1, -1]]
+    for word, mirrored in zip(scores[1:], scores[1:].flip(0), strict=True):
+        before.append((before[-1][:, None] + inner).logsumexp(0) + word)
+        after.append((inner + mirrored + after[-1]).logsumexp(1))
+    return (torch.stack(before) + torch.stack(after[::-1])).softmax(1)
 
 
 def crf_loss(scores: Tensor, tags: Tensor, real: Tensor, edges: Tensor, moves: Tensor) -> Tensor:

@@ -56,6 +56,12 @@ def _items(value: Any) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
+def _choices(value: Any) -> Any:
+    """Label Studio saves several as {"choices": [...]}, also as text in a CSV file."""
+    saved = restored(value) if isinstance(value, str) and value.startswith('{"choices"') else value
+    return saved["choices"] if isinstance(saved, dict) and list(saved) == ["choices"] else value
+
+
 def _mostly_flags(cells: Sequence[Any]) -> bool:
     """Fractions count, so that they are refused and not taken for something else."""
     flags = [each for each in map(flag, cells) if each in YES | NO or each.startswith("0.")]
@@ -78,6 +84,7 @@ class Labels(Field):
         return flags if column is None and len(flags) > 1 else []
 
     def suited_to(self, cells: Sequence[Any]) -> Field:
+        cells = list(map(_choices, cells))
         lists = [[flag(item) for item in each] for each in map(_items, cells) if each is not None]
         is_vector = len(set(map(len, lists))) == 1 and all(set(n) <= YES | NO for n in lists)
         # [0, 1] could name two labels, which [0, 0] and [True, False] cannot.
@@ -94,11 +101,9 @@ class Labels(Field):
         return suited
 
     def parse(self, cell: Cell) -> list[str]:
-        value = cell.value
+        value = _choices(cell.value)
         if isinstance(value, str) and re.match(r"\s*{.*:", value):
             value = restored(value)
-        if isinstance(value, dict) and list(value) == ["choices"]:  # as Label Studio saves several
-            value = value["choices"]
         items = _items(value)
         if isinstance(value, dict) and self.holds_names:
             names = [cell.text_of(each, "label") for each in value.values() if each is not None]

@@ -143,7 +143,7 @@ def test_every_word_is_tagged_once_and_entities_cross_windows():
     assert (found["f1"], found["support"], found["accuracy"]) == (0.5, 2, 7 / 8)
 
 
-def test_plain_tags_are_scored_by_accuracy():
+def test_parts_of_speech_are_scored_by_accuracy():
     assert (
         main_metric(task_for("token_classification", TOKENIZER, labels=("NOUN", "VERB")))
         == "accuracy"
@@ -159,8 +159,9 @@ def test_a_stray_tag_is_refused_and_one_outside_tag_may_have_any_name():
 def test_predicted_entities_point_into_the_text(trained):
     model = plait.load(trained("bert", "token_classification", *LEARN).run_dir)
     text = "the  old " * 20 + "Soup is here"
+    sure = pytest.approx(1, abs=0.4)
     assert model.predict([text, ""]) == [
-        {"entities": [{"label": "food", "start": 180, "end": 184, "text": "Soup"}]},
+        {"entities": [{"label": "food", "start": 180, "end": 184, "text": "Soup", "score": sure}]},
         {"entities": []},
     ]
 

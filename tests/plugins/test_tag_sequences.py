@@ -69,7 +69,7 @@ def test_no_impossible_sequence_is_given_even_across_windows(scheme, crf):
 
     def are_possible():
         with torch.no_grad():
-            found = [each["tags"] for each in task.predict(encoder, head, rows, None)]
+            found = [each["tags"] for each in task.predict(encoder, head, rows, task.Options())]
         assert len({tag for each in found for tag in each}) > 2
         return all(each == rewritten(each, scheme) for each in found)
 
@@ -97,6 +97,7 @@ def test_a_crf_learns_and_is_not_exported(trained, corpora, cli):
 def test_a_tagger_of_format_version_1_tags_as_it_did():
     model = plait.load(ROOT / "tests/fixtures/version_1/bert_tagging", "cpu")
     found = [each["entities"] for each in model.predict(["in new york now", "in york now"])]
+    assert all(0 < each.pop("score") < 1 for own in found for each in own)
     assert found == [
         [{"label": "X", "start": 3, "end": 11, "text": "new york"}],
         [{"label": "X", "start": 3, "end": 7, "text": "york"}],

@@ -23,7 +23,7 @@ class Cell:
 
     name: str  # the field's
     value: Any  # a string; from JSON or Parquet, also a list, a dict, a number or None
-    row: Mapping[str, Any]  # the values of the fields that the task declares before this one
+    row: dict[str, Any]  # the values of the fields before this one, which it may refine
     notes: list[str]  # add a phrase, and the summary counts the rows that have it
     with_targets: bool = False  # this row is to be learned from or scored
     decimal_comma: bool = False

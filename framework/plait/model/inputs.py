@@ -59,6 +59,9 @@ def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
         if isinstance(each, Mapping) and names[0] in each and set(each) <= set(names):
             yield Row(fields, parse_cells(where, fields, dict(each))[0])
             continue
+        if fields[names[0]].per_word and isinstance(each, list | np.ndarray):  # a sentence's words
+            yield row_of([list(each)], fields, where)
+            continue
         require(
             isinstance(each, str) or _is_texts(each),
             f"{each!r} is neither a string, nor a pair of strings, nor a dict of {listing(names)}.",

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from plait.contract.saved_lists import saved_list
 from plait.errors import counted, require
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.delimited import survey_tabs, unquoted
@@ -39,12 +40,20 @@ def _usual_width(word_lines: list[str]) -> int:
     return max(widths, key=widths.__getitem__, default=0)
 
 
+def _is_sentence(cells: list[str]) -> bool:
+    """Whether the last cell is a list of tags, or has a tag for each of several words."""
+    *others, last = (len(each.split()) for each in cells)
+    return bool(saved_list(cells[-1])) or (last > 1 and last in others)
+
+
 def is_conll(path: Path, reading: Reading) -> bool:
     """Whether most lines of a .txt or .tsv file hold a word and its tags."""
     head = _head(path, reading)
     word_lines = _word_lines(head)
     width = _usual_width(word_lines)
     rows = [cells for cells in map(_cells, word_lines) if len(cells) == width > 1]
+    if any(map(_is_sentence, rows)):
+        return False
     rows = [cells for cells in rows if " " not in "".join(map(str.strip, cells))]
     if 2 * len(rows) <= len(word_lines) or reading.recognised(re.split("[,;]", head[0])) > 1:
         return False
