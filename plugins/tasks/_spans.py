@@ -3,8 +3,10 @@
 import bisect
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from plait import Cell, Field, PlaitError, Tags, Words, require, short
 
@@ -63,6 +65,9 @@ class TagsOrSpans(Tags):
             cell.notes.append("with a span that starts or ends inside a word")
         cell.row[self.of] = [text[start:end] for start, end in words]
         return _tags(text, words, entities)
+
+    def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
+        return super().fake(generator, words, {self.of: row[self.of].split()})
 
     def _located(self, text: str, entities: list[Entity]) -> list[Entity]:
         """Tools that run in a browser may count an emoji as two, as UTF-16 does."""
