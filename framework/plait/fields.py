@@ -94,7 +94,8 @@ class Words(_PerWord, Text):
 class Tags(_PerWord):
     """One name from a closed set for each of the `Words` in the field that `of` names."""
 
-    names: tuple[str, ...] = TAG_NAMES
+    names = TAG_NAMES
+    other_names: tuple[str, ...] = ("tag", "nertag", "bio", "iob", "upos")
     is_target = True
     of = "text"
 

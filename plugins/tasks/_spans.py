@@ -33,7 +33,7 @@ class Sentence(Words):
 
 
 class TagsOrSpans(Tags):
-    names = (*Tags.names, "spans", "entities", "annotations")
+    other_names = (*Tags.other_names, "spans", "entities", "annotations")
     offsets: str | None = None  # what spans are counted in
     holds_spans = False
 

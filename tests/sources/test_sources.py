@@ -268,5 +268,6 @@ def test_a_hub_split_called_dev_is_the_validation_data(cli):
     }
     datasets.DatasetDict(tables).save_to_disk("set")
     assert "validation: 7 rows, set (dev)" in cli("data", "data.hub=set").err
+    assert cli("data", "data.train=set").refuses("data.hub=set")
     summary = cli("data", "data.hub=set", "data.test=dev").err
     assert "train: 27 rows" in summary and "test: 7 rows, set (dev)" in summary

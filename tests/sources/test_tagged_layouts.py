@@ -191,6 +191,8 @@ def test_typed_tables_and_workbooks_with_a_word_in_each_row():
         "#\thttp://a.example\t[2009]\n1\tAnn\tx\tB-PER\n2\tsings\tx\tO\n\n1\t2020\tx\tO\n",
         "# global.columns = ID FORM NER\n1\tAnn\tB-PER\n2\tsings\tO\n\n1\t2020\tO\n",
         "doc_id,sent_id,word,tag\n1,1,Ann,B-PER\n1,1,sings,O\n2,1,2020,O\n",
+        "tokens,spans,ner_tags\nAnn sings,PER: Ann,B-PER O\n2020,,O\n",
+        "Ann\tB-PER\n# doc3\nsings\tO\n\n2020\tO\n",
         "tokens\ttags\nAnn sings\tB-PER O\n2020\tO\n",
     ],
 )

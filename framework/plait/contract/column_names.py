@@ -21,21 +21,10 @@ CLASS_NAMES = (
 )
 NUMBER_NAMES = (*TARGET_NAMES, "score", "rating", "similarity", "value", "分数", "评分")
 TAG_NAMES = (*TARGET_NAMES, "tags", "nertags", "ner")
-# Only a task that tags words knows the next two.
-WORD_NAMES = (
-    "word",
-    "token",
-    "form",
-    "char",
-    "字",
-    "词",
-    "单词",
-)  # of a table with one in each row
-ONE_TAG_NAMES = ("tag", "nertag", "bio", "iob")
+# Of a table with a word in each row. Only a task that tags words knows these.
+WORD_NAMES = ("word", "token", "form", "char", "字", "词", "单词")
 # A row with one of these in it is a header, whatever the task.
-HEADER_NAMES = {*TEXT_NAMES, *CLASS_NAMES, *NUMBER_NAMES, *TAG_NAMES}.union(
-    *PAIR_NAMES, *SEARCH_NAMES
-)
+HEADER_NAMES = {*TEXT_NAMES, *CLASS_NAMES, *NUMBER_NAMES, *TAG_NAMES}.union(*PAIR_NAMES)
 
 
 def simplify(name: str) -> str:

@@ -67,6 +67,7 @@ class Field:
     """
 
     names: tuple[str, ...] = ()  # without case, spaces or punctuation
+    other_names: tuple[str, ...] = ()  # a target's, where it has none of those: the first counts
     pair_names: tuple[tuple[str, str], ...] = ()  # the first text's column with this one's
     is_target = False  # it is learned from and scored, and `predict` is not given it
     optional = False  # with no column, or in a blank cell, its value is None

@@ -8,7 +8,6 @@ from statistics import fmean
 
 from plait.contract.column_names import (
     CLASS_NAMES,
-    ONE_TAG_NAMES,
     PAIR_NAMES,
     SEARCH_NAMES,
     TEXT_NAMES,
@@ -135,8 +134,8 @@ class _Search:
         for name, field in self.fields.items():
             if not field.holds_text:
                 known = self._free([simplify(name)]) or self._free(field.names)
-                if field.per_word:
-                    known = known or self._free(ONE_TAG_NAMES) or self._free(["upos"])
+                for other in field.other_names:
+                    known = known or self._free([other])
                 if len(known) == 1 or self.reading.is_required(name):
                     self._take(name, known)
         known = self._free(["label"]) or self._free(CLASS_NAMES)

@@ -11,7 +11,14 @@ from plait.errors import counted, require
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.delimited import survey_tabs, unquoted
 from plait.sources.reading import Reading
-from plait.sources.table import SAMPLE_ROWS, Record, Table, peek, starts_with_tagged_word
+from plait.sources.table import (
+    ENTITY_TAG,
+    SAMPLE_ROWS,
+    Record,
+    Table,
+    peek,
+    starts_with_tagged_word,
+)
 from plait.sources.word_rows import are_tagged_words
 
 CONLL_U = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
@@ -48,7 +55,7 @@ def _is_sentence(cells: list[str]) -> bool:
 
 def is_conll(path: Path, reading: Reading) -> bool:
     """Whether most lines of a .txt or .tsv file hold a word and its tags."""
-    head = _head(path, reading)
+    head = _head(path, reading) if reading.data.delimiter in (None, "\t", " ") else []
     word_lines = _word_lines(head)
     width = _usual_width(word_lines)
     rows = [cells for cells in map(_cells, word_lines) if len(cells) == width > 1]
@@ -111,7 +118,7 @@ def _is_comment(line: str, cells: list[str], width: int, has_tabs: bool) -> bool
     """`#` is a word too, as are hashtags, if the line has a word's fields."""
     if _COMMENT.match(line) and not line.startswith("#\t"):
         return True
-    is_untabbed = has_tabs and "\t" not in line and len(cells) > 2
+    is_untabbed = has_tabs and "\t" not in line and not ENTITY_TAG.fullmatch(cells[-1])
     return (
         line.startswith(("# ", "#\t")) and len(cells) > 1 and (len(cells) != width or is_untabbed)
     )

@@ -22,12 +22,19 @@ def read_table(path: Path, reading: Reading) -> Table:
         f"{path} is a {kind} file, which Plait does not read. "
         f"Unpack it or save it as one of {', '.join(READERS)}.",
     )
+    return _reader_of(path, reading)(path, reading)
+
+
+def _reader_of(path: Path, reading: Reading) -> Callable[[Path, Reading], Table]:
+    kind = kind_of(path)
     reader = READERS.get(kind, read_text)
-    is_tabbed = kind == ".tsv" and not reading.is_version_1
-    may_be_conll = reading.per_word and path is not STANDARD_INPUT and not reading.data.delimiter
-    if may_be_conll and (reader is read_text or is_tabbed) and is_conll(path, reading):
-        reader = read_conll
-    return reader(path, reading)
+    if reading.is_version_1:  # to which any tagged text file was CoNLL, and CoNLL-U a text file
+        is_text = reader is read_text or kind == ".conllu"
+        return (read_conll if reading.per_word else read_text) if is_text else reader
+    may_be_conll = reading.per_word and (reader is read_text or kind == ".tsv")
+    if may_be_conll and path is not STANDARD_INPUT and is_conll(path, reading):
+        return read_conll
+    return reader
 
 
 READERS: dict[str, Callable[[Path, Reading], Table]] = {

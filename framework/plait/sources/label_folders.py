@@ -11,7 +11,7 @@ from plait.sources.reading import Reading
 from plait.sources.table import Record, Table
 
 TEXT, LABEL = "each file", "its folder"  # the names of the two columns
-KINDS = (".txt", ".text", ".md", "")
+TEXT_KINDS = (".txt", ".text", ".md", "")
 
 
 def documents_in(folder: Path, files: Sequence[Path], reading: Reading) -> list[Path]:
@@ -23,7 +23,7 @@ def documents_in(folder: Path, files: Sequence[Path], reading: Reading) -> list[
         texts = [path for path in files if path.parent != folder]
     elif reading.remembered.get(reading.texts[0]) != TEXT:
         return []  # `predict` reads files as training did
-    are_plain = texts and all(kind_of(path) in KINDS for path in texts)
+    are_plain = texts and all(kind_of(path) in TEXT_KINDS for path in texts)
     if not are_plain or all(_is_table(path, reading) for path in texts[:20]):
         return []
     for path in texts if reading.with_targets else ():

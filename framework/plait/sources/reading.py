@@ -7,7 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from plait.config.schema import DataConfig
-from plait.contract.column_names import HEADER_NAMES, ONE_TAG_NAMES, WORD_NAMES, simplify
+from plait.contract.column_names import (
+    HEADER_NAMES,
+    SEARCH_NAMES,
+    WORD_NAMES,
+    simplify,
+)
 from plait.contract.field import Fields
 from plait.errors import require
 
@@ -90,8 +95,10 @@ class Reading:
     @cached_property
     def _header_names(self) -> set[str]:
         named = [*self.named_columns]
-        if self.per_word:
-            named += [*WORD_NAMES, *ONE_TAG_NAMES]
+        if not self.is_version_1:
+            named += [name for pair in SEARCH_NAMES for name in pair]
+            named += [name for each in self.fields.values() for name in each.other_names]
+            named += WORD_NAMES if self.per_word else ()
         for name, each in self.fields.items():
             named += [name, *each.names]
         return HEADER_NAMES | {simplify(name) for name in named if not name.isdecimal()}

@@ -14,7 +14,7 @@ from plait.sources.added_columns import with_partitions
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
-from plait.sources.label_folders import documents_in, read_documents
+from plait.sources.label_folders import TEXT_KINDS, documents_in, read_documents
 from plait.sources.reading import Reading
 
 ENDLESS = 2**62  # stands in for a number of rows that does not matter
@@ -99,7 +99,7 @@ def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
     require(patterns and all(patterns), f"{key} is empty. Name a file, a folder or a glob.")
     shards: dict[Path, Shard] = {}
     for pattern in map(str, patterns):
-        folder, files = Path(pattern).expanduser(), _expand(key, pattern)
+        folder, files = Path(pattern).expanduser(), _expand(key, pattern, reading)
         may_be_labels = folder.is_dir() and not reading.is_version_1
         if may_be_labels and (texts := documents_in(folder, files, reading)):
             if loose := sorted(path.name for path in set(files) - set(texts)):
@@ -123,13 +123,13 @@ def absolute(named: Any) -> Any:
     return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
 
 
-def _expand(key: str, pattern: str) -> list[Path]:
+def _expand(key: str, pattern: str, reading: Reading) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.is_file():
         return [path]
     require(not path.exists() or path.is_dir(), f"{key}={pattern} is not a regular file.")
     if path.is_dir():
-        return _folder(key, path)
+        return _folder(key, path, reading)
     matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if files := [match for match in matches if match.is_file()]:
         return files
@@ -138,14 +138,20 @@ def _expand(key: str, pattern: str) -> list[Path]:
     raise PlaitError(f"{key}={pattern} matches no file. {hint}")
 
 
-def _folder(key: str, folder: Path) -> list[Path]:
+def _folder(key: str, folder: Path, reading: Reading) -> list[Path]:
     def is_data(path: Path) -> bool:
         hidden = any(part.startswith((".", "~$", "__")) for part in path.relative_to(folder).parts)
         about = _ABOUT.match(path.name.lower())
         return path.is_file() and not hidden and not about
 
     everything = sorted(filter(is_data, folder.rglob("*")))
-    files = [path for path in everything if kind_of(path) in (*READERS, ".md", ".text", "")]
+    require(
+        not any((folder / name).is_file() for name in ("dataset_dict.json", "dataset_info.json"))
+        or not any(kind_of(path) == ".arrow" for path in everything),
+        f"{key}={folder} was saved by datasets. Name it with data.hub={folder}.",
+    )
+    kinds = {*READERS, *TEXT_KINDS} - ({".conllu"} if reading.is_version_1 else set())
+    files = [path for path in everything if kind_of(path) in kinds]
     require(files, f"{key}={folder} holds no file of a kind that Plait reads: {listing(READERS)}.")
 
     known = set(files)
