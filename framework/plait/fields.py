@@ -73,7 +73,7 @@ class _PerWord(Field):
         items = cell.items() if is_list else cell.text().split()
         if items is None:
             raise PlaitError(f"the {noun}s are not a whole list. Write them like ['a', 'b'].")
-        return [cell.text_of(each, noun) for each in items]
+        return [cell.text_of(each, noun, f"data.{cell.name}") for each in items]
 
 
 class Words(_PerWord, Text):

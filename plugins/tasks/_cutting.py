@@ -6,6 +6,7 @@ is learned from training's words.
 """
 
 import itertools
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from ._segmenting import HAN
 
 Span = tuple[int, int]
 
-_LETTER = rf"(?:(?![{HAN}])\p{{L}}[\p{{M}}\u00ad\u200c\u200d]*)"
+_SCRIPTS = r"\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_SYLLABLE = rf"(?:(?=\p{{L}})[{_SCRIPTS}]\p{{M}}*)"
+_LETTER = rf"(?:(?![{HAN}{_SCRIPTS}])\p{{L}}[\p{{M}}\u00ad\u200c\u200d]*)"
 _DIGIT = r"\p{Nd}"
 _EITHER = rf"(?:{_LETTER}|{_DIGIT})"
 _ENDING = r"(?i:s|re|ve|ll|d|m)\b"  # after an apostrophe
@@ -37,6 +40,7 @@ JOINTS = {
     "letters": Joint(rf"{_LETTER}{{2,}}", rf"(?<!\S){_LETTER} {_LETTER}(?!\S)", 10),
     "digits": Joint(rf"{_DIGIT}{{2,}}", rf"(?<!\S){_DIGIT} {_DIGIT}(?!\S)", 10),
     "chinese": Joint(rf"[{HAN}]{{2,}}", rf"(?<!\S)[{HAN}] [{HAN}](?!\S)", 3),
+    "syllables": Joint(rf"{_SYLLABLE}{{2,}}", rf"(?<!\S){_SYLLABLE} {_SYLLABLE}(?!\S)", 3),
     "mentions": Joint(rf"(?<!\w)@(?:{_EITHER}|_)+", r"(?<!\S)@ \w"),
     "hashtags": Joint(rf"(?<!\w)#(?:{_EITHER}|_)+", r"(?<!\S)# \w"),
     "links": Joint(r"\b(?:https?://|www\.)[!-~]*[A-Za-z0-9/]", r"\bhttps? :|\bwww \."),
@@ -54,7 +58,9 @@ JOINTS = {
 }
 SPACES, NEGATIONS = "spaces", "negations"  # a space is a word; so is n't
 HABITS = (*JOINTS, SPACES, NEGATIONS)
-USUAL = frozenset(["letters", "digits"])  # BERT's own way, for a model whose training is unknown
+USUAL = frozenset(
+    ["letters", "digits", "syllables"]
+)  # BERT's own way, for a model whose training is unknown
 
 
 def _count(pattern: str, text: str) -> int:
@@ -64,7 +70,8 @@ def _count(pattern: str, text: str) -> int:
 def learn_habits(sentences: Iterable[list[str]]) -> frozenset[str]:
     """The joints that hold in these words more often than not."""
     sentences = list(sentences)
-    text = "\n".join(" ".join(words) for words in sentences)
+    # Composed, or a Korean syllable could count as several.
+    text = unicodedata.normalize("NFC", "\n".join(" ".join(words) for words in sentences))
     holds = {}
     for name, joint in JOINTS.items():
         together, apart = _count(joint.together, text), _count(joint.apart, text)
@@ -73,6 +80,7 @@ def learn_habits(sentences: Iterable[list[str]]) -> frozenset[str]:
     # What the corpus never shows is cut as its like is.
     holds.setdefault("letters", holds.get("chinese", True))
     holds.setdefault("digits", holds["letters"])
+    holds.setdefault("syllables", holds["letters"])
     has_spaces = any(word.isspace() for words in sentences for word in words)
     holds[SPACES] = has_spaces and not (holds["letters"] or holds.get("chinese"))
     holds[NEGATIONS] = _count(r"(?i) n['’]t\b", text) > _count(r"(?i)\wn['’]t\b", text)
@@ -84,14 +92,16 @@ def cut(text: str, habits: Collection[str] = USUAL, also_at: Iterable[int] = ())
     cuts = {0, *(found.end() for found in regex.finditer(r"\X", text))}
     patterns = [JOINTS[name].together for name in JOINTS if name in habits and name != "chinese"]
     if "letters" in habits and "digits" in habits:
-        patterns.append(rf"{_EITHER}{{2,}}")
+        mixed = rf"(?:{_EITHER}|{_SYLLABLE})" if "syllables" in habits else _EITHER
+        patterns.append(rf"{mixed}{{2,}}")
     for pattern in patterns:
         for found in regex.finditer(pattern, text):
             cuts.difference_update(range(found.start() + 1, found.end()))
     for found in regex.finditer(JOINTS["chinese"].together, text) if "chinese" in habits else ():
         import rjieba  # loads its dictionary, so only when there is Chinese to cut
 
-        for _, start, end in rjieba.tokenize(found[0]):
+        # Its guesses at unknown words join a name to the next word, which no tag could undo.
+        for _, start, end in rjieba.tokenize(found[0], hmm=False):
             cuts.difference_update(range(found.start() + start + 1, found.start() + end))
     if NEGATIONS in habits:
         cuts.update(found.start() for found in regex.finditer(r"(?i)(?<=\w)n['’]t\b", text))

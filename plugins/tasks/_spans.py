@@ -1,7 +1,6 @@
 """A tagger's fields, which also take a raw text with its entities as spans of characters."""
 
 import bisect
-import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +10,10 @@ import numpy as np
 from plait import Cell, Field, PlaitError, Tags, Words, require, short
 
 from ._cells import restored
-from ._cutting import Span, cut
+from ._cutting import USUAL, Span, cut
 
 OFFSETS = ("characters", "utf-16")
+BY_SYLLABLE = USUAL - {"syllables"}  # since a Japanese or Korean name has no space after it
 SHAPES = '[start, end, "LABEL"], or an object with a start, an end and a label'
 
 
@@ -35,24 +35,23 @@ class Sentence(Words):
 class TagsOrSpans(Tags):
     other_names = (*Tags.other_names, "spans", "entities", "annotations")
     offsets: str | None = None  # what spans are counted in
-    holds_spans = False
+    holds_spans: bool | None = None  # not known if the first cells are all empty
 
     def suited_to(self, cells: Sequence[Any]) -> Field:
-        lists = [each for each in map(_listed, cells) if each]
-        if not lists or not isinstance(lists[0][0], list | tuple | dict):
-            return super().suited_to(cells)
-        suited = copy.copy(self)
-        suited.holds_spans = suited.takes_blank = True  # Label Studio leaves out an empty list
+        suited = super().suited_to(cells)
+        assert isinstance(suited, TagsOrSpans)
+        filled = [each for each in cells if each and _listed(each) != []]
+        if filled:
+            # A blank cell then has no spans: Label Studio leaves out an empty list.
+            suited.holds_spans = suited.takes_blank = _are_spans(_listed(filled[0]))
         return suited
 
     def parse(self, cell: Cell) -> Any:
         text, spans = cell.row[self.of], _listed(cell.value)
-        is_spanned = spans is not None and all(isinstance(n, list | tuple | dict) for n in spans)
-        if not (self.holds_spans or (is_spanned and isinstance(text, str))):
+        if not (_are_spans(spans) if self.holds_spans is None else self.holds_spans):
             cell.row[self.of] = text.split() if isinstance(text, str) else text
             return super().parse(cell)
-        is_blank = cell.value is None or cell.value == ""
-        require(is_spanned or is_blank, f"the spans are not a list of {SHAPES}.")
+        require(_are_spans(spans) or not cell.value, f"the spans are not a list of {SHAPES}.")
         require(
             isinstance(text, str),
             "spans count the characters of a text, and this is a list of words. Choose the raw "
@@ -60,8 +59,8 @@ class TagsOrSpans(Tags):
         )
         entities = self._located(text, [_entity(each) for each in spans or []])
         edges = [edge for each in entities for edge in (each.start, each.end)]
-        words = cut(text, also_at=edges)
-        if len(words) > len(cut(text)):
+        words = cut(text, BY_SYLLABLE, also_at=edges)
+        if len(words) > len(cut(text, BY_SYLLABLE)):
             cell.notes.append("with a span that starts or ends inside a word")
         cell.row[self.of] = [text[start:end] for start, end in words]
         return _tags(text, words, entities)
@@ -95,10 +94,14 @@ def _listed(value: Any) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
+def _are_spans(items: list[Any] | None) -> bool:
+    return items is not None and all(isinstance(each, list | tuple | dict) for each in items)
+
+
 def _entity(span: Any) -> Entity:
     quoted = None
     if isinstance(span, dict):
-        quoted = span.get("text")
+        quoted = span.get("text", span.get("entity"))
         keys = ("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type")
         span = [next((span[key] for key in each if key in span), None) for each in keys]
     require(len(span) == 3 and None not in span, f"a span is not {SHAPES}.")
@@ -140,7 +143,7 @@ def _spelled(text: str) -> list[str]:
 
 def _is_tidy(text: str, entities: list[Entity]) -> bool:
     """Whether each starts and ends with a word."""
-    starts, ends = map(set, zip(*cut(text) or [(0, 0)], strict=True))
+    starts, ends = map(set, zip(*cut(text, BY_SYLLABLE) or [(0, 0)], strict=True))
     return all(each.start in starts and each.end in ends for each in entities)
 
 

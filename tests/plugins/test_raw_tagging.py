@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import plait
-from helpers import encoder_for, row_for, task_for, tokenizer_for, train, write
+from helpers import encoder_for, read, row_for, task_for, tokenizer_for, train, write
 from plait.contract.task import main_metric
 from plait_plugins.tasks._cutting import USUAL, cut, learn_habits
 from plait_plugins.tasks._tag_sequences import marginals
@@ -50,6 +50,8 @@ def test_a_model_whose_training_is_unknown_cuts_as_bert_does():
         ("买 了 iPad 20", "买USB20了", "买|USB20|了"),
         ("买 i P a d 2020", "USB20", "U|S|B|20"),
         ("我们 在 北京 工作", "他们去上海了", "他们|去|上海|了"),
+        ("我们 在 北京 工作", "张三在北京", "张|三|在|北京"),
+        ("나는 서울에서 일한다", "부산에서 3일", "부산에서|3일"),
         ("plan a b c d e", "USB20", "USB20"),
         ("Ann met Bob", "@London, #Paris 2x", "@|London|,|#|Paris|2x"),
         ("@ann likes #tea http://a.b/c", "@Lo_n, www.d.e/f. #P", "@Lo_n|,|www.d.e/f|.|#P"),
@@ -94,6 +96,19 @@ def test_hindi_and_decomposed_names_come_back_whole():
     assert composed["entities"][0]["score"] == decomposed["entities"][0]["score"]
 
 
+@pytest.mark.parametrize(
+    ("text", "name", "place"),
+    [
+        ("さくらさんはパリに3日います。", "さくら", "パリ"),
+        ("김철수는 서울에서 3일 일한다.", "김철수", "서울"),
+    ],
+)
+def test_raw_text_is_cut_as_its_spans_were(text, name, place):
+    spans = [[text.index(each), text.index(each) + len(each), "X"] for each in (name, place)]
+    ((words, _),) = read(write("a.jsonl", json.dumps({"text": text, "label": spans})), TASK)
+    assert words_of(text, learn_habits([words])) == words == list(text.replace(" ", ""))
+
+
 def test_the_way_to_cut_is_saved_and_exported(cli):
     model = tagger(["买 U/B-X S/I-X B/I-X 2 0 了", "他 来 了"])
     assert cli("export", "run", "out").status == 0
@@ -117,7 +132,9 @@ def test_plain_tags_mark_entities_and_split_words_are_taken(cli):
         assert [each["tags"] for each in lines] == [["O", "LOC"], ["O"]]
     for name, content in {
         "c.csv": "id,text\n1,他来了\n\n2,他走了\n",
-        "a.txt": "Ann Lee\nBob Ray\nJo Li\nAl Fox\nEd Wu\n",
+        "d.csv": "doc_id,text\n1,他来了\n1,他走了\n",
+        "a.txt": "Ann Lee\n\nBob Lee\n\nJo Li\n\nAl Li\n\nEd Li\n",
+        "b.txt": "Paris ?\nOslo !\n",
     }.items():
         lines = cli("predict", "run", "--input", write(name, content)).lines
         assert len(lines) > 1 and not any("tags" in each for each in lines)

@@ -218,6 +218,16 @@ def annotated(*results):
 
 REFUSED = {
     "unbroken.csv": ("word,tag\n" + "a,O\n" * 201, "nothing to say where a sentence ends"),
+    "unbroken.tsv": ("a\tO\n" * 201, "nothing to say where a sentence ends"),
+    "annotator.iob2": ("1\tAnn\tB-PER\tjo\n2\tsings\tO\t-\n", "last column, or column 2"),
+    "error.csv": ("sentence_id,word,tag\n1,a,O\n1,b,#N/A\n", "the label is #N/A"),
+    "no_tags.jsonl": ('{"text": "a", "tags": ["O"]}\n{"text": "b", "tags": []}', "but 0 tags"),
+    "inclusive.jsonl": (
+        json.dumps(
+            {"text": "Ann", "spans": [{"start": 0, "end": 2, "type": "P", "entity": "Ann"}]}
+        ),
+        "is 'An', not 'Ann'",
+    ),
     "shuffled.csv": ("sentence_id,word,tag\n1,a,O\n2,b,O\n1,c,O\n", "line 4: sentence 1 began"),
     "untagged.tsv": ("a\tO\nb\tO\nc\n", "line 3: 1 field"),
     "cut.csv": ("tokens,tags\n['a'],['O']\n['b'],['O']\n['a' ... 'z'],['O']", "line 4.*whole list"),

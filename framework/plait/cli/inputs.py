@@ -62,7 +62,7 @@ def reading_for(predictor: Predictor, data: DataConfig, needs_targets: bool) -> 
     wanted = fields if needs_targets else input_names(fields)
     remembered = {name: columns[name] for name in wanted if name in columns}
     may_pair = not columns and predictor.pairs is not False and len(input_names(fields)) > 1
-    return Reading(data, fields, None, needs_targets, remembered, may_pair)
+    return Reading(data, fields, None, needs_targets, remembered, may_pair, model.blueprint.labels)
 
 
 def cells_for_each(predictor: Predictor, predicting: bool) -> int:

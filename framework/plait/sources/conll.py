@@ -19,7 +19,7 @@ from plait.sources.table import (
     peek,
     starts_with_tagged_word,
 )
-from plait.sources.word_rows import are_tagged_words
+from plait.sources.word_rows import are_tags
 
 CONLL_U = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
 _COMMENT = re.compile(r"# ?[\w.-]+ = |#\s+[\w.-]+ ?=|# (id|sent_id|newdoc|newpar)\b")
@@ -64,8 +64,7 @@ def is_conll(path: Path, reading: Reading) -> bool:
     rows = [cells for cells in rows if " " not in "".join(map(str.strip, cells))]
     if 2 * len(rows) <= len(word_lines) or reading.recognised(re.split("[,;]", head[0])) > 1:
         return False
-    has_gaps = any(not line.strip() for line in head)
-    return reading.with_targets or are_tagged_words(rows, has_gaps)
+    return are_tags([cells[-1] for cells in rows], reading)
 
 
 def read_conll(path: Path, reading: Reading) -> Table:
@@ -86,8 +85,10 @@ def read_conll(path: Path, reading: Reading) -> Table:
 
 
 def _has_header(rows: list[Sequence[str]], reading: Reading) -> bool:
-    if reading.data.header is not None or reading.is_version_1:
-        return bool(reading.data.header) and not reading.is_version_1
+    if reading.is_version_1:
+        return False
+    if reading.data.header is not None:
+        return reading.data.header
     is_named = len(rows[0]) > 1 and reading.recognised(rows[0]) > 0
     return is_named and not starts_with_tagged_word(rows)
 

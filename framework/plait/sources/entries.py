@@ -49,7 +49,7 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         sample, table = _peeked(with_columns(table, wanted))
     may_hold_words = sample and (reading.per_word or table.has_word_rows)
     if may_hold_words:
-        table = with_usual_names(table, sample, reading)
+        table = with_usual_names(source, table, sample, reading)
     columns = choose_columns(source, table, sample, reading)
     if may_hold_words and (sentences := by_sentence(source, table, sample, columns, reading)):
         sample, table = _peeked(sentences)

@@ -65,7 +65,8 @@ def require_evaluated(where: str, cells: dict[str, Any], reading: Reading) -> No
     """Refuse a formula with no value, and an error, which a CSV file keeps as a label."""
     for name, cell in cells.items():
         is_target = reading.fields[name].is_target
-        for value in cell.values() if isinstance(cell, dict) else [cell]:
+        values = list(cell.values()) if isinstance(cell, dict) else cell
+        for value in values if isinstance(values, list) else [values]:
             is_unevaluated = isinstance(value, Unevaluated)
             if (is_unevaluated or is_target) and isinstance(value, str) and value.strip() in ERRORS:
                 other = f"leave such rows out with 'data.unlabelled={value}'"

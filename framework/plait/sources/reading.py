@@ -27,6 +27,7 @@ class Reading:
     needs_targets: bool = True  # if not, they are read only where optional
     remembered: dict[str, Any] = field(default_factory=dict)  # the columns a model trained on
     may_pair: bool = False  # so any other column of text could be a second text
+    labels: tuple[str, ...] = ()  # those that the model knows, by which its tagged input is told
     is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
     left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason, for the summary
 

@@ -4,20 +4,18 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 from typing import Any
 
 from plait.contract.column_names import WORD_NAMES, simplify
 from plait.contract.field import as_text
-from plait.errors import PlaitError, require
+from plait.errors import PlaitError, listing, require
 from plait.sources.reading import Reading
-from plait.sources.spare_columns import could_be_label, is_index
+from plait.sources.spare_columns import is_index
 from plait.sources.table import ENTITY_TAG, SAMPLE_ROWS, Record, Table
 
 SENTENCE_NAME = re.compile(
     r"(sent|sentence|doc|document|句子?|文档)(id|idx|index|no|num|number|编号|号)?|sid"
 )
-LONG_WORD = 10  # characters. Most words are shorter, and most Chinese sentences longer.
 
 
 def _column(sample: Sequence[Record], column: int) -> list[Any]:
@@ -35,19 +33,19 @@ def _are_words(cells: Sequence[Any]) -> bool:
     return 2 * sum(map(_is_single, cells)) > len(cells)
 
 
-def _are_short(cells: Sequence[Any]) -> bool:
-    return median(len(as_text(cell)) for cell in cells) <= LONG_WORD
+def are_tags(cells: Sequence[Any], reading: Reading) -> bool:
+    """In training there must be tags. Input for a model has them if it knows most of these."""
+    known = sum(as_text(cell).strip() in reading.labels for cell in cells)
+    return reading.with_targets or 2 * known > len(cells)
 
 
-def are_tagged_words(rows: Sequence[Sequence[str]], has_gaps: bool) -> bool:
-    """For input that may as well be raw text: whether the rows end in tags."""
-    last = [row[-1] for row in rows]
-    is_shaped = [ENTITY_TAG.fullmatch(n) or re.fullmatch(r"[!-/:-`{-~]+", n) for n in last]
-    are_tags = all(is_shaped) or (has_gaps and could_be_label(last))
-    return are_tags and _are_short([row[0] for row in rows]) and _are_words(last)
+def _mark_entities(cells: Sequence[str]) -> bool:
+    return all(map(ENTITY_TAG.fullmatch, cells)) and set(cells) != {"O"}
 
 
-def with_usual_names(table: Table, sample: Sequence[Record], reading: Reading) -> Table:
+def with_usual_names(
+    source: str, table: Table, sample: Sequence[Record], reading: Reading
+) -> Table:
     """Where no header says, words come first, after any numbering, and tags last."""
     width = len(table.names)
     if table.names != [str(number) for number in range(width)]:
@@ -55,17 +53,25 @@ def with_usual_names(table: Table, sample: Sequence[Record], reading: Reading) -
     columns = [list(map(as_text, _column(sample, number))) for number in range(width)]
     if not table.has_word_rows:
         are_single = all(map(_are_words, columns)) and all(map(_is_single, columns[-1]))
-        rows, has_gaps = list(zip(*columns, strict=True)), any(each.gap for each in sample)
-        is_tagged = reading.with_targets or are_tagged_words(rows, has_gaps)
-        if reading.is_version_1 or width == 1 or not (are_single and is_tagged):
+        if (
+            reading.is_version_1
+            or width == 1
+            or not (are_single and are_tags(columns[-1], reading))
+        ):
             return table
     numbered = [all(re.search(r"\d|^$", cell) for cell in column) for column in columns[:-2]]
     words, tags = [*numbered, False].index(False), width - 1
-    is_tag = [all(map(ENTITY_TAG.fullmatch, columns[each])) for each in (words, tags)]
-    if is_tag == [True, False] and len(set(columns[words])) > 1:  # as in MIT's corpora
-        words, tags = tags, words
     names, chosen = list(table.names), reading.chosen()
-    if width > 1 and not chosen.keys() & set(reading.targets):
+    is_told = bool(chosen.keys() & set(reading.targets))
+    marked = [n for n, each in enumerate(columns) if _mark_entities(each)]
+    if marked == [0] and width == 2 and not chosen:  # as in MIT's corpora
+        words, tags = tags, words
+    require(
+        tags in marked or not marked or is_told or reading.is_version_1 or not reading.with_targets,
+        f"{source}: the tag could be the last column, or column {''.join(map(str, marked[:1]))}, "
+        f"counted from 0. Choose with {reading.keys}.",
+    )
+    if width > 1 and not is_told:
         names[tags] = "tags"
     if reading.texts[0] not in chosen:
         names[words] = "tokens"
@@ -99,12 +105,17 @@ def by_sentence(
     markers = [] if reading.is_version_1 else _sentence_columns(table, sample, used)
     if not (table.has_word_rows or _holds_word_rows(table, sample, used, markers, reading)):
         return None
+    # A CoNLL file may be one document.
+    needs_ends = (
+        reading.with_targets and not reading.is_version_1 and ".conll" not in source.lower()
+    )
+    places = f" (at positions {listing(used)})" if table.header is not True else ""
     ends = [f"{table.names[each]} changes" for each in markers] + ["a row is empty"]
     return replace(
         table,
-        records=_sentences(source, table, markers),
+        records=_sentences(source, table, markers, needs_ends),
         unit=f"sentence at {table.unit}",
-        form=f"a word in each row, and a new sentence where {' or '.join(ends)}",
+        form=f"a word in each row{places}, and a new sentence where {' or '.join(ends)}",
         markers=markers,
     )
 
@@ -118,18 +129,17 @@ def _holds_word_rows(
         return False
     if reading.with_targets:
         return True
-    ids = {tuple(as_text(_column([record], each)[0]) for each in markers) for record in sample}
-    is_tagged = tags or simplify(table.names[used[0]]) in WORD_NAMES
-    is_divided = (markers and len(ids) < len(sample)) or (is_tagged and any(n.gap for n in sample))
-    return bool(is_divided) and _are_short(words)
+    is_named = simplify(table.names[used[0]]) in (*WORD_NAMES, "words", "tokens")
+    is_tagged = any(are_tags(each, reading) for each in tags)
+    return (is_named or is_tagged) and bool(markers or any(each.gap for each in sample))
 
 
-def _sentences(source: str, table: Table, markers: list[int]) -> Iterator[Record]:
+def _sentences(source: str, table: Table, markers: list[int], needs_ends: bool) -> Iterator[Record]:
     def joined(rows: list[Record]) -> Record:
         return Record(rows[0].line, [_column(rows, each) for each in range(len(table.names))])
 
     rows: list[Record] = []
-    current, seen, is_divided = ("",) * len(markers), set(), bool(markers) or table.has_word_rows
+    current, seen, is_divided = ("",) * len(markers), set(), bool(markers) or not needs_ends
     for record in table.records:
         # A blank id means the one above, as in a spreadsheet.
         own = (as_text(_column([record], each)[0]).strip() for each in markers)
