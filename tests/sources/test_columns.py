@@ -42,6 +42,8 @@ def test_a_query_and_what_it_finds_are_a_pair(second):
         ("source:link text:prose reply:more label:mood", "paired with reply"),
         ("claim:topic evidence:prose label:mood", "paired with claim"),
         ("Tweet:prose Target:topic Stance:mood", "label could be column Target or Stance"),
+        ("annotation_id:number text:prose label:topic mood:mood", "label or mood"),
+        ("source:more text:prose label:mood", "paired with source"),
         ("review:prose stars:digit sentiment:mood", "sentiment or stars"),
         ("评论:prose 类别:topic 倾向:mood", "类别 or 倾向"),
     ],
@@ -54,7 +56,9 @@ def test_a_column_that_could_be_the_pair_or_the_label_is_refused(columns, messag
 def test_choosing_settles_only_what_was_chosen():
     path, text = table("Tweet:prose Target:topic Stance:mood"), CELLS["prose"](0)
     assert read(path, text="Tweet", text_pair="Target")[0] == (text, "service", "up")
-    assert read(path, label="Stance")[0] == (text, "up")
+    with pytest.raises(PlaitError, match="data.text=Tweet data.text_pair=Target"):
+        read(path, label="Stance")
+    assert read(path, label="Target")[0] == (text, "service")
     with pytest.raises(PlaitError, match="Target or Stance"):
         read(path, text="Tweet")
     path = table("text:prose reply:more label:mood")

@@ -286,7 +286,22 @@ def test_label_studio_s_other_exports(cli):
     assert read(path, TASK) == SENTENCES
 
     choice = {"from_name": "mood", "type": "choices", "value": {"choices": ["good"]}}
-    task = {"data": {"body": "The soup was warm"}, "annotations": [{"result": [choice]}]}
+    task = {
+        "data": {"body": "The soup was warm", "label": "bad"},
+        "annotations": [{"result": [choice]}],
+    }
     assert read(write("a.json", json.dumps([task]))) == [("The soup was warm", "good")]
     several = {"text": "Soup", "labels": {"choices": ["b", "a"]}}
     assert read(write("a.json", json.dumps([several])), "multi_label") == [("Soup", ["a", "b"])]
+
+
+def test_only_what_prodigy_accepted_is_learned(cli):
+    span = {"start": 0, "end": 3, "label": "PER"}
+    records = [
+        {"text": text, "tokens": [{"text": text}], "spans": [span], "answer": answer}
+        for text, answer in [("Ran", "reject"), ("Ann", "accept"), ("Sat", "ignore")]
+    ]
+    write("a.jsonl", "\n".join(map(json.dumps, records)))
+    output = cli("data", f"task={TASK}", "data.train=a.jsonl")
+    assert [line["words"] for line in output.lines] == [["Ann"]]
+    assert "left out: 1 row whose answer is reject" in output.err

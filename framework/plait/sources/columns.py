@@ -18,7 +18,13 @@ from plait.contract.field import as_text
 from plait.errors import PlaitError, listing, require
 from plait.sources.added_columns import nested_columns
 from plait.sources.reading import Reading
-from plait.sources.spare_columns import could_be_label, could_be_text, is_bookkeeping, is_index
+from plait.sources.spare_columns import (
+    SUBJECTS,
+    could_be_label,
+    could_be_text,
+    is_bookkeeping,
+    is_index,
+)
 from plait.sources.table import Record, Table, is_number
 from plait.sources.word_rows import SENTENCE_NAME
 
@@ -202,38 +208,42 @@ class _Search:
         """In `Tweet,Target,Stance`, a usual name for a label belongs to something else."""
         rivals = [n for n in self._spare() if could_be_label(self.values[n])]
         for name, column in self.found.items():
-            learned = str(self.reading.remembered.get(name, name))
-            sure = (simplify(name), simplify(learned), *SURE_LABELS)
+            # Label Studio keeps a label that was imported beside the one that was annotated.
+            sure = [] if "annotationid" in self.names else [simplify(name), *SURE_LABELS]
+            if name in self.reading.remembered:
+                sure.append(simplify(str(self.reading.remembered[name])))
             is_sure = name in self.chosen or self.names[column] in sure
             is_label = self.fields[name].stratifies and self.reading.is_required(name)
             if rivals and is_label and not is_sure:
                 raise self._ambiguous(name, [column, *rivals])
 
     def refuse_dropped_text(self) -> None:
-        first, *others = self.reading.texts
-        reading, is_told = self.reading, first in self.chosen or first in self.reading.remembered
+        reading, (first, *others) = self.reading, self.reading.texts
+        is_told = first in self.chosen or first in reading.remembered
         if is_told or not others or self._lacks(first) or not self._lacks(others[0]):
             return
-        text = self.found[first]
-        partners = [
-            n
-            for n in self._spare()
-            if could_be_text([each.cells[n] for each in self.sample if n < len(each.cells)])
-            and not self.names[n].startswith("label")
-        ]
-        # Whoever chose the label has seen the columns that it could have been, and passed them by.
         takes_pairs = reading.with_targets or reading.may_pair
-        if not takes_pairs or any(name in self.chosen for name in reading.targets):
-            partners = [n for n in partners if not could_be_label(self.values[n])]
-        if partners and (takes_pairs or self.names[text] in HALF_NAMES):
-            titles = self.table.names
-            choice = shlex.quote(f"data.{first}={titles[text]}")
-            second = shlex.quote(f"data.{others[0]}={titles[partners[0]]}")
+        if not takes_pairs and self.names[self.found[first]] not in HALF_NAMES:
+            return
+        # Whoever chose the label has seen the columns that it could have been, and passed them by.
+        passes_labels = not takes_pairs or any(name in self.chosen for name in reading.targets)
+        titles = self.table.names
+        partners = [titles[n] for n in self._spare() if self._could_pair(n, passes_labels)]
+        if partners:
+            text = titles[self.found[first]]
+            choice = shlex.quote(f"data.{first}={text}")
+            second = shlex.quote(f"data.{others[0]}={partners[0]}")
             raise PlaitError(
-                f"{self.source}: column {titles[text]} could be paired with "
-                f"{' or '.join(titles[n] for n in partners)}. For a pair, write {choice} {second}. "
-                f"For one text alone, write {choice}."
+                f"{self.source}: column {text} could be paired with {' or '.join(partners)}. For a "
+                f"pair, write {choice} {second}. For one text alone, write {choice}."
             )
+
+    def _could_pair(self, column: int, passes_labels: bool) -> bool:
+        name = self.names[column]
+        is_label = could_be_label(self.values[column]) and not name.startswith(SUBJECTS)
+        if name.startswith("label") or (passes_labels and is_label):
+            return False
+        return could_be_text([n.cells[column] for n in self.sample if column < len(n.cells)])
 
     def refuse_unseen_header(self) -> None:
         reading = self.reading

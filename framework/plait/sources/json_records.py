@@ -10,8 +10,8 @@ from typing import Any
 from plait.contract.column_names import simplify
 from plait.contract.field import as_text
 from plait.errors import PlaitError, require
+from plait.sources.annotation_tools import annotated
 from plait.sources.decoding import fragments, kind_of, lines
-from plait.sources.label_studio import flat_records, is_task
 from plait.sources.reading import Reading
 from plait.sources.table import SAMPLE_ROWS, Record, Table, table_from_grid
 
@@ -31,10 +31,10 @@ def read_json_records(path: Path, reading: Reading) -> Table:
     values = _by_line(path, encoding) if by_line else _by_document(path, encoding)
     sample = list(itertools.islice(values, SAMPLE_ROWS))
     require(sample, f"{path} is empty. Name a file that holds records.")
-    if is_task(sample[0][1]):
-        values = flat_records(path, itertools.chain(sample, values), reading)
+    if standing := annotated(path, sample[0][1], itertools.chain(sample, values), reading):
+        values = standing
         sample = list(itertools.islice(values, SAMPLE_ROWS))
-        require(sample, f"{path} holds no task that has been annotated.")
+        require(sample, f"{path} holds no annotation that was accepted.")
     elif len(sample) == 1 and (inner := _wrapped(sample[0][1])):
         sample = [(sample[0][0], value) for value in inner]
     values = itertools.chain(sample, values)

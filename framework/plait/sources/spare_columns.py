@@ -16,6 +16,8 @@ BOOKKEEPING = {
     *("author", "user", "username", "annotator", "rater", "reviewer"),
     *("日期", "时间", "来源", "链接", "作者", "用户", "用户名", "编号", "序号"),
 }
+# What a text is judged about. It repeats as a label does, and is the text's pair all the same.
+SUBJECTS = ("aspect", "target", "entity", "subject", "claim", "query", "方面", "对象")
 LONGEST_LABEL = 40  # characters
 _CODE = re.compile(r"(?i)[!-~]*[\d/@][!-~]*|true|false|yes|no|[yn]")
 
@@ -28,7 +30,8 @@ def is_index(name: str) -> bool:
 def is_bookkeeping(title: str, values: Sequence[str]) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\dA-Za-z_]{2}\b", title) or [title]
     is_named = words[-1].lower() in BOOKKEEPING or simplify(title) in BOOKKEEPING
-    return is_named and fmean(map(len, values)) <= LONGEST_LABEL
+    is_prose = fmean(len(re.findall(r"[^\W\d]{2,}\s", each)) for each in values) > 3
+    return is_named and not is_prose and fmean(map(len, values)) <= LONGEST_LABEL
 
 
 def could_be_label(values: Sequence[str]) -> bool:

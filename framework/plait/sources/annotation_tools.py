@@ -1,14 +1,36 @@
-"""Label Studio's full export, read as the flat records of its JSON-MIN export."""
+"""The exports of Label Studio and Prodigy, as flat records of the annotations that stand."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from plait.contract.column_names import simplify
 from plait.errors import PlaitError, require
 from plait.sources.reading import Reading
 
+Records = Iterator[tuple[int, Any]]  # each after its line
 
-def is_task(value: Any) -> bool:
+
+def annotated(path: Path, first: Any, records: Records, reading: Reading) -> Records | None:
+    """What stands of these records, if the first is one of such a tool's."""
+    if _is_task(first):
+        return _label_studio(path, records, reading)
+    is_marked = isinstance(first, dict) and first.keys() & {"spans", "_input_hash", "_task_hash"}
+    if is_marked and first.get("answer") in ("accept", "reject", "ignore") and reading.with_targets:
+        return None if reading.is_version_1 else _prodigy(records, reading)
+    return None
+
+
+def _prodigy(records: Records, reading: Reading) -> Records:
+    for line, record in records:
+        answer = record.pop("answer", "accept") if isinstance(record, dict) else "accept"
+        if answer == "accept":
+            yield line, record
+        else:
+            reading.left_out[f"whose answer is {answer}"] += 1
+
+
+def _is_task(value: Any) -> bool:
     if not (isinstance(value, dict) and isinstance(value.get("data"), dict)):
         return False
     annotations = value.get("annotations")
@@ -17,13 +39,13 @@ def is_task(value: Any) -> bool:
     )
 
 
-def flat_records(
-    path: Path, tasks: Iterable[tuple[int, Any]], reading: Reading
-) -> Iterator[tuple[int, Any]]:
+def _label_studio(path: Path, tasks: Records, reading: Reading) -> Records:
     """A task's data, with a column for each control that was used on it."""
+    labels = {name for key in reading.targets for name in (key, *reading.fields[key].names)}
+    labels -= set(map(simplify, reading.named_columns))
     for line, task in tasks:
         where = f"{path}, line {line}"
-        require(is_task(task), f"{where}: not a Label Studio task, as the first record is.")
+        require(_is_task(task), f"{where}: not a Label Studio task, as the first record is.")
         if not reading.with_targets:
             yield line, task["data"]
             continue
@@ -38,7 +60,9 @@ def flat_records(
             f"{where}: the annotations of task {task.get('id')} disagree. Keep one of them, or "
             'give one "ground_truth": true.',
         )
-        yield line, task["data"] | first
+        # A label that was imported with the text is the one that the annotation corrects.
+        data = {key: each for key, each in task["data"].items() if simplify(key) not in labels}
+        yield line, data | first
 
 
 def _columns(where: str, results: list[Any]) -> dict[str, list[Any]]:
