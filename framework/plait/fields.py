@@ -24,10 +24,12 @@ class Label(Field):
 
     def parse(self, cell: Cell) -> Any:
         items = cell.items()
-        if items is not None and len(items) == 1:  # as annotation tools save a single choice
-            return cell.text_of(items[0], cell.name).strip()
-        require(items != [], f"the {cell.name} is missing. Add it, or set data.unlabelled=''.")
-        return cell.text().strip()
+        if items is None or len(items) > 1:
+            return cell.text().strip()
+        # Annotation tools save a single choice in a list.
+        label = cell.text_of(items[0], cell.name).strip() if items else ""
+        require(label, f"the {cell.name} is missing. Add it, or set data.unlabelled=''.")
+        return label
 
     def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
         return str(generator.choice(["one", "two", "three"]))

@@ -134,7 +134,7 @@ class Labels(Field):
     def review(self, labels: Mapping[str, str]) -> None:
         if self.separator:
             return
-        if joined := first_joined(labels, f"{SEPARATORS} /+&"):
+        if joined := first_joined(labels, f"{SEPARATORS} /+&#"):
             raise PlaitError(
                 f"{labels[joined]}: {joined!r} could be one label or several. Name each character "
                 "that separates them, as in 'task.separator= ' or 'task.separator=|;'."

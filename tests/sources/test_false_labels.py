@@ -24,7 +24,8 @@ def labels_of(output):
 
 def test_one_number_in_two_spellings_is_refused(cli):
     assert cli(*DATA, labelled(0, 1, "1.0")).refuses("line 4", "1.0", "line 3")
-    assert cli(*DATA, labelled("2.00", 2)).refuses("line 2", "2.00")
+    assert cli(*DATA, labelled("2.00", "2.0")).refuses("line 2", "2.00")
+    assert labels_of(cli(*DATA, labelled("-1.0", "a"), "data.unlabelled=-1")) == ["a"]
     for apart in (["1.0", "0.0"], ["1", "01"], ["1.1", "1.10"]):
         assert labels_of(cli(*DATA, labelled(*apart))) == apart
 

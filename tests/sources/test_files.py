@@ -165,7 +165,7 @@ BROKEN = {
     "deep.jsonl": ('{"text": "a", "label": "b", "x": ' + "[" * 101 + "]" * 101 + "}", "100 levels"),
     "deeper.json": ("[" * 200_000, "100 levels"),
     "nested.jsonl": ('{"text": "a", "label": ["b", "c"]}', "line 1: the label is a list"),
-    "no_choice.jsonl": ('{"text": "a", "label": []}', "line 1: the label is missing"),
+    "no_choice.jsonl": ('{"text": "a", "label": [""]}', "line 1: the label is missing"),
     "no_choice.csv": ("text,label\na,[]", "line 2: the label is missing"),
     "surrogate.jsonl": ('{"text": "\\ud83d", "label": "a"}', "surrogate"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "could not be read"),

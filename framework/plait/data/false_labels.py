@@ -1,12 +1,11 @@
 """Refusing labels that would become classes, and are likelier to be slips."""
 
-import re
-
 import numpy as np
 
 from plait.data.split import Split
 from plait.errors import PlaitError
 from plait.sources.reading import Reading
+from plait.sources.table import without_zero_fraction
 
 # What stands for "unlabelled", each with its opposite, beside which it may be the end of a scale.
 MARKS = {"-1": "1", "-1.0": "1.0", "-": "+", "unlabelled": "", "unlabeled": "", "unsup": ""}
@@ -15,13 +14,14 @@ RARE = 0.1  # of the rows
 
 def refuse_false_labels(split: Split, reading: Reading) -> None:
     counts = np.bincount(split.occurrences["label"])
+    spellings: dict[tuple[str, str], str] = {}
     for (name, label, where), count in zip(split.about["labels"], counts, strict=True):
         labels = split.labels[name]
-        whole = re.fullmatch(r"(-?\d+)[.,]0+", label)
-        if whole and whole[1] in labels:
+        twin = spellings.setdefault((name, without_zero_fraction(label)), label)
+        if twin != label:
             raise PlaitError(
-                f"{where}: the label {label} would be another class than {whole[1]} "
-                f"({labels[whole[1]]}). Write them in one way or, if they differ, rename one."
+                f"{where}: the label {label} would be another class than {twin} ({labels[twin]}). "
+                "Write them in one way or, if they differ, rename one."
             )
         is_asked = reading.fields[name].stratifies and reading.data.unlabelled is None
         if is_asked and label in MARKS and not _is_class(label, set(labels), count / split.rows):

@@ -15,7 +15,7 @@ from plait.sources.added_columns import nested_columns, with_columns
 from plait.sources.columns import choose_columns
 from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table, Unlabelled, peek
+from plait.sources.table import Record, Table, Unlabelled, peek, without_zero_fraction
 from plait.sources.word_rows import by_sentence, with_usual_names
 
 
@@ -134,7 +134,7 @@ def _lack_of_label(cells: dict[str, Any], reading: Reading) -> str | None:
             listed = saved_list(cell) if isinstance(cell, str) else cell
             parts = listed if isinstance(listed, list) else [cell]
             mark = "" if _is_blank(cell) or not parts else as_text(parts[0]).strip()
-            if len(parts) < 2 and mark in reading.unlabelled:
+            if len(parts) < 2 and {mark, without_zero_fraction(mark)} & reading.unlabelled:
                 return f"whose {name} is {mark or 'blank'}"
     return None
 

@@ -49,6 +49,11 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and re.fullmatch(pattern, cell, re.ASCII) is not None
 
 
+def without_zero_fraction(label: str) -> str:
+    """1 for 1.0, as pandas saves a whole number in a column that has a blank."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
+
+
 def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
