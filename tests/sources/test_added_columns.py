@@ -7,7 +7,8 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
-from helpers import train, write
+from helpers import reading, train, write
+from plait.data.corpus import load_corpus
 
 DATA = "data", "task=classification"
 
@@ -28,6 +29,27 @@ def test_a_partitioned_table_keeps_its_columns(kind, named, cli):
     found = sorted(output.lines, key=lambda line: line["text"])
     assert found == [{"text": row["text"], "label": row["label"]} for row in rows]
     assert "unused columns: stars, year" in output.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("0.tsv", "text\tnote\nsoup\t1\n"), ("0.csv", "soup\n"), ("0.txt", "soup\n")],
+)
+def test_a_partition_labels_any_table_and_lines(name, content, cli):
+    for label in "ab":
+        write(f"set/label={label}/{name}", content)
+    assert cli(*DATA, "data.train=set").lines == [{"text": "soup", "label": n} for n in "ab"]
+
+
+def test_a_stream_notices_a_renamed_partition(tmp_path):
+    for label in "abcd":
+        write(f"set/part={label}/0.csv", f"text\nrow {label}\n")
+    how = reading("mlm", train="set", streaming=True)
+    before = load_corpus(how.data, how, 0)
+    (tmp_path / "set/part=d").rename("set/part=e")
+    after = load_corpus(how.data, how, 0)
+    assert before.fingerprints()["train"] != after.fingerprints()["train"]
+    assert before.whole_train.folder != after.whole_train.folder
 
 
 def test_a_renamed_partition_is_read_again_and_a_null_one_has_no_label(cli, tmp_path):

@@ -56,7 +56,7 @@ def test_a_column_that_could_be_the_pair_or_the_label_is_refused(columns, messag
 def test_choosing_settles_only_what_was_chosen():
     path, text = table("Tweet:prose Target:topic Stance:mood"), CELLS["prose"](0)
     assert read(path, text="Tweet", text_pair="Target")[0] == (text, "service", "up")
-    with pytest.raises(PlaitError, match="data.text=Tweet data.text_pair=Target"):
+    with pytest.raises(PlaitError, match=r"data\.text=Tweet data\.text_pair=Target"):
         read(path, label="Stance")
     assert read(path, label="Target")[0] == (text, "service")
     with pytest.raises(PlaitError, match="Target or Stance"):

@@ -298,10 +298,10 @@ def test_label_studio_s_other_exports(cli):
 def test_only_what_prodigy_accepted_is_learned(cli):
     span = {"start": 0, "end": 3, "label": "PER"}
     records = [
-        {"text": text, "tokens": [{"text": text}], "spans": [span], "answer": answer}
+        {"text": f"{text} now", "tokens": [{"text": text}], "spans": [span], "answer": answer}
         for text, answer in [("Ran", "reject"), ("Ann", "accept"), ("Sat", "ignore")]
     ]
     write("a.jsonl", "\n".join(map(json.dumps, records)))
     output = cli("data", f"task={TASK}", "data.train=a.jsonl")
-    assert [line["words"] for line in output.lines] == [["Ann"]]
+    assert [line["words"] for line in output.lines] == [["Ann", "now"]]
     assert "left out: 1 row whose answer is reject" in output.err

@@ -27,7 +27,8 @@ def chinese(count):
     clauses = ["他说“好”", "天色已晚", "众人都在园中看花", "用了USB20", "不知何处去"]
     return [
         "".join(generator.choice(clauses) + generator.choice("，，。") for _ in range(n + 9))
-        + "完。"
+        + "完"
+        + "。．"[n % 2]
         for n in range(count)
     ]
 
@@ -68,6 +69,9 @@ LINES = {
     "in blocks": [f"the order number {n:03} came on time to them" * bool(n % 5) for n in range(99)],
     "with stops": [f"Order {n:03} came late. The customer did not mind it" for n in range(99)],
     "verse": ["The river runs, the evening falls, and I", "Am left to count the stars"] * 30,
+    "cut short": [each[:50].lower() + "x" for each in prose(99) if len(each) > 50],
+    "cut Chinese": [each[:20] for each in chinese(99)],
+    "about fastText": ["Write __label__a before a text", "Then train", "Then test"],
     "headlines": [f"第{n:03}届城市马拉松今日在江边举行选手众多" for n in range(99)],
 }
 
@@ -161,3 +165,9 @@ def test_tables_in_folders_keep_their_own_labels(content, cli):
     for year, label in (("2020", "a"), ("2021", "b")):
         write(f"set/{year}/part.txt", content.format(label))
     assert [line["label"] for line in cli(*CLASSIFY, "data.train=set").lines] == ["a", "b"]
+
+
+def test_a_title_and_a_tab_make_no_table(cli):
+    for n in range(4):
+        write(f"set/{'ab'[n % 2]}/{n}.txt", f"Title {n}\tThe body of story {n}\n")
+    assert [line["label"] for line in cli(*CLASSIFY, "data.train=set").lines] == list("aabb")

@@ -21,6 +21,7 @@ from plait.data.overlap import require_apart, require_no_copy
 from plait.data.pieces import pieces, size_of
 from plait.data.split import Split, load_split, require_same_label_columns, texts_in
 from plait.errors import PlaitError, listing, require
+from plait.sources.added_columns import partitions_of
 from plait.sources.entries import Entry, MissingValue
 from plait.sources.reading import Reading
 from plait.sources.shards import Shard, file_shard, file_shards
@@ -57,6 +58,9 @@ class Corpus:
         found = {name: split.fingerprint for name, split in self.splits.items()}
         if self.stream:  # too large to hash whole
             hashes = [shard.identity() for shard in _spread(self.stream)]
+            if self.data_version > 1:
+                found_in = (partitions_of(shard.path) for shard in self.stream if shard.path)
+                hashes += [str(each) for each in found_in if each]
             found["train"] = digest(hashes, [shard.size for shard in self.stream])
         return found
 
@@ -221,7 +225,7 @@ def _head(name: str, shards: Sequence[Shard], reading: Reading) -> Sequence[Shar
     rows = (HEAD_ROWS if name == "train" else MOST_ROWS) // len(chosen)
     limits = (rows, HEAD_CHARACTERS // len(chosen))
     return [
-        Shard(f"the start of {shard.name}", partial(_start, shard, *limits), shard.identity)
+        shard._replace(name=f"the start of {shard.name}", read=partial(_start, shard, *limits))
         for shard in chosen
     ]
 

@@ -11,8 +11,10 @@ from plait.sources.table import Record, Table
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
-def is_fasttext(first_line: str) -> bool:
-    return _LABEL.search(first_line) is not None
+def is_fasttext(head: list[str]) -> bool:
+    """Whether the first of these lines has a label, and at least half of them."""
+    labelled = [line for line in head if _LABEL.search(line)]
+    return labelled[:1] == head[:1] and 2 * len(labelled) >= len(head)
 
 
 def read_fasttext(path: Path, reading: Reading) -> Table:

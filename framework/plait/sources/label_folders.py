@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from plait.errors import PlaitError, require
+from plait.sources.added_columns import partitions_of
 from plait.sources.decoding import CELL_LIMIT, fragments, kind_of
 from plait.sources.fasttext import is_fasttext
 from plait.sources.reading import Reading
+from plait.sources.spare_columns import could_be_label
 from plait.sources.table import Record, Table
 
 TEXT, LABEL = "each file", "its folder"  # the names of the two columns
@@ -24,7 +26,7 @@ def documents_in(folder: Path, files: Sequence[Path], reading: Reading) -> list[
     elif reading.remembered.get(reading.texts[0]) != TEXT:
         return []  # `predict` reads files as training did
     are_plain = texts and all(kind_of(path) in TEXT_KINDS for path in texts)
-    if not are_plain or all(_is_table(path, reading) for path in texts[:20]):
+    if not are_plain or partitions_of(texts[0]) or _are_tables(texts[:20], reading):
         return []
     for path in texts if reading.with_targets else ():
         require(
@@ -35,13 +37,21 @@ def documents_in(folder: Path, files: Sequence[Path], reading: Reading) -> list[
     return texts
 
 
-def _is_table(path: Path, reading: Reading) -> bool:
-    """Whether its lines hold their own labels."""
-    head = list(itertools.islice(filter(str.strip, fragments(path, reading.data.encoding)), 20))
-    if not head:
+def _are_tables(files: Sequence[Path], reading: Reading) -> bool:
+    """Whether their lines hold their own labels."""
+    filled = (filter(str.strip, fragments(path, reading.data.encoding)) for path in files)
+    heads = [head for each in filled if (head := list(itertools.islice(each, 20)))]
+
+    def has_header(head: list[str]) -> bool:
+        return any(reading.recognised(head[0].split(each)) > 1 for each in "\t,;|")
+
+    if all(has_header(head) or is_fasttext(head) for head in heads):
         return True
-    has_header = any(reading.recognised(head[0].split(each)) > 1 for each in "\t,;|")
-    return has_header or is_fasttext(head[0]) or all("\t" in line.strip() for line in head)
+    rows = [line.strip().split("\t") for head in heads for line in head]
+    is_tabbed = all(len(cells) > 1 for cells in rows)
+    return is_tabbed and (
+        len(rows) > len(heads) or any(map(could_be_label, zip(*rows, strict=False)))
+    )
 
 
 def read_documents(files: Sequence[Path], reading: Reading) -> Table:

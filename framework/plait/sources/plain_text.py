@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plait.errors import require
+from plait.sources.added_columns import partitions_of
 from plait.sources.decoding import STANDARD_INPUT, fragments, lines
 from plait.sources.delimited import read_delimited
 from plait.sources.fasttext import is_fasttext, read_fasttext
@@ -22,8 +23,14 @@ def read_text(path: Path, reading: Reading) -> Table:
         return _read_lines(path, reading)
     filled_lines = filter(str.strip, fragments(path, data.encoding))
     first, *others = list(itertools.islice(filled_lines, 20)) or [""]
-    if is_fasttext(first) and not (reading.per_word or reading.is_version_1 or data.delimiter):
+    if is_fasttext([first, *others]) and not (
+        reading.per_word or reading.is_version_1 or data.delimiter
+    ):
         return read_fasttext(path, reading)
+    # Spark writes a partition's texts as lines, with their label in the folder's name.
+    is_partition = partitions_of(path) and "\t" not in first and not reading.is_version_1
+    if reading.with_targets and is_partition and reading.recognised(partitions_of(path)):
+        return _read_lines(path, reading)
     labelled = reading.with_targets
     cells, places = first.split("\t"), reading.remembered.values()
     # A model that trained on a table with no header must not be shown the labels as text.

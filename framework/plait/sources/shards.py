@@ -18,7 +18,6 @@ from plait.sources.label_folders import TEXT_KINDS, documents_in, read_documents
 from plait.sources.reading import Reading
 
 ENDLESS = 2**62  # stands in for a number of rows that does not matter
-PARTITIONED = (".parquet", ".csv", ".json", ".jsonl")  # what Spark and Arrow write in folders
 _ABOUT = re.compile(r"(readme|licen[cs]e|notice|copying)(\.|$)|_(success|(common_)?metadata)$")
 _say_once = cache(say)  # a run lists its files more than once
 
@@ -59,7 +58,8 @@ class Shard(NamedTuple):
 
 def read_file(path: Path, reading: Reading) -> Iterator[Entry]:
     table = read_table(path, reading)
-    if kind_of(path) in PARTITIONED and table.header is not False and not reading.is_version_1:
+    is_table = not table.has_word_rows and (reading.with_targets or not table.form)
+    if is_table and not reading.is_version_1:
         table = with_partitions(table, path)
     return entries_of(str(path), table, reading)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,8 +17,8 @@ PART = 1 << 16  # characters of a paragraph that are held at once
 _WIDE = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uff60\U00020000-\U0003ffff"
 _WIDE_CHARACTER = re.compile(f"[{_WIDE}]")
 _FIRST_WORD = re.compile(rf"\s*([{_WIDE}]|[^\s{_WIDE}]*)")
-_STOP_AT_END = re.compile(r"""[.!?:。！？：…]["')\]”’」』_]*\s*$""")
-_STOP_INSIDE = re.compile(r"""[.!?]["')”’]*\s+\w|。.*\w""")
+_STOP_AT_END = re.compile(r"""[.!?:。．！？：…]["')\]”’」』_]*\s*$""")
+_STOP_INSIDE = re.compile(r"""[.!?]["')”’]*\s+\w|[。．].*\w""")
 _NO_SPACE_AFTER = re.compile(rf"(?:[^\s-](?:--?|—)|[{_WIDE}]\S{{0,7}})$")
 _NO_SPACE_BEFORE = re.compile(rf"--\w|[“”‘’…]*[{_WIDE}]")
 
@@ -51,11 +52,19 @@ def is_wrapped(lines: Sequence[str]) -> bool:
     full = [line for line, following in in_sentence if _is_full(line, following, margin)]
     if margin not in MARGINS or len(full) <= max(2, len(breaks) / 2, 0.85 * len(in_sentence)):
         return False
-    # Texts of like length, in lower case and with no stops, pass so far.
-    stops = sum(1 for line in full if _STOP_INSIDE.search(line))
+    # Texts of like length, in lower case or in Chinese, pass so far.
     last_lines = _last_lines(lines)
     short_ends = sum(1 for line in last_lines if not _is_full(line, "", margin))
-    return stops > len(full) / 10 or short_ends > max(len(last_lines) / 3, len(full) / 100)
+    indents = sum(1 for line, following in breaks if _indent(following) > _indent(line) + 1)
+    if max(short_ends, indents) > max(len(last_lines) / 3, len(full) / 100):
+        return True
+    lengths = Counter(len(line.rstrip("\r\n")) for line in full)
+    were_cut = max(lengths.values()) > 0.8 * len(full)
+    return not were_cut and sum(1 for line in full if _STOP_INSIDE.search(line)) > len(full) / 10
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _last_lines(lines: Sequence[str]) -> list[str]:
@@ -65,16 +74,14 @@ def _last_lines(lines: Sequence[str]) -> list[str]:
 
 def _goes_on(line: str, following: str, margin: int) -> bool:
     """Where no empty line ends a paragraph, a short line does, or an indent after a stop."""
-    text = following.lstrip()
-    if text[0].islower():
+    if following.lstrip()[0].islower():
         return True
     if not _STOP_AT_END.search(line):
         return _columns(line) > margin / 2  # or it is a heading
-    is_indented = len(following) - len(text) > len(line) - len(line.lstrip())
-    return _is_full(line, following, margin) and not is_indented
+    return _is_full(line, following, margin) and _indent(following) <= _indent(line)
 
 
-def _joint(line: str, following: str) -> str:
+def _space_between(line: str, following: str) -> str:
     """A line is broken at a space, at a hyphen or a dash, or anywhere in Chinese."""
     is_tight = _NO_SPACE_AFTER.search(line[-9:]) or _NO_SPACE_BEFORE.match(following.lstrip())
     return "" if is_tight else " "
@@ -88,7 +95,7 @@ def paragraphs(lines: Iterable[str], sample: Sequence[str]) -> Iterator[Record]:
         part = line.rstrip("\r\n") if number == first else line.lstrip().rstrip("\r\n")
         is_break = line.strip() and following.strip()
         if is_break and (has_empty_lines or _goes_on(line, following, margin)):
-            text += part.rstrip() + _joint(line.rstrip(), following)
+            text += part.rstrip() + _space_between(line.rstrip(), following)
             if len(text) > PART:
                 yield Record(first, [text], follows, continues=True)
                 text, follows = "", True
