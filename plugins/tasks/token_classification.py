@@ -8,10 +8,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -21,7 +19,6 @@ from plait import (
     Example,
     Fields,
     HeadKind,
-    LinearHead,
     Metric,
     Records,
     Row,
@@ -33,49 +30,24 @@ from plait import (
     tasks,
 )
 
-from ._cutting import HABITS, USUAL, Span, cut, learn_habits
+from ._cutting import Span, cut, learn_habits
 from ._labelling import class_metrics, draw_confusion, precision_recall_f1
 from ._spans import OFFSETS, Sentence, TagsOrSpans
+from ._tag_head import MOVE_GAIN, TagHead, flags_of, unknown_training
 from ._tag_sequences import (
     PREFIXED,
     as_inner,
-    best_tags,
     crf_loss,
     entities,
     marginals,
-    possible_moves,
     rules_kept,
 )
 from ._windows import Pieces, blended, composed_pieces, framed, pieces_of, read_in_windows, windows
 
 MOST_TAGS = 1000  # of a CRF, which weighs every pair of them at each word
-MOVE_GAIN = 10  # the moves start from nothing, so they have to learn faster than the encoder
 SAMPLE_WORDS = 100_000  # from which the way to cut raw text is learned
-SHORTEST_WINDOW = 16  # tokens
-UNKNOWN_WINDOW = 256  # for a published model: most have seen few rows of their full length
 BATCH_TOKENS = 1024  # of windows that are run together, however few the texts
 HIGHER = Metric(higher_is_better=True)
-
-
-def _flags(habits: frozenset[str]) -> Tensor:
-    return torch.tensor([float(name in habits) for name in HABITS])
-
-
-def _unknown_training() -> dict[str, Tensor]:
-    """With these, a head tags each word alone, and cuts words as BERT does."""
-    return {"rules": torch.zeros(2), "habits": _flags(USUAL), "lengths": torch.zeros(2)}
-
-
-class TagHead(LinearHead):
-    rules: Tensor  # whether training's entities open with B, and close with E; both 0 if not known
-    habits: Tensor  # a flag for each of the ways in which training's text was cut into words
-    lengths: Tensor  # the tokens in training's median and longest example; both 0 if not known
-
-    def __init__(self, encoder: Encoder, tags: int, crf: bool) -> None:
-        super().__init__(encoder, "token_classification", tags)
-        for name, values in _unknown_training().items():
-            self.register_buffer(name, values)
-        self.transitions = nn.Parameter(torch.zeros(tags + 1, tags + 1)) if crf else None
 
 
 @tasks.register("token_classification")
@@ -118,7 +90,8 @@ class TokenClassification(Task):
         are_names = all(re.search(r"\w", tag) for tag in spec.labels)
         self.is_plain = not typed and "O" in outside and len(outside) > 1 and are_names
         self.has_entities = typed or self.is_plain or outside in ([], ["O"])
-        self.marked = [as_inner(tag) if self.is_plain else tag for tag in spec.labels]
+        # The tags as `entities` reads them.
+        self.prefixed = [as_inner(tag) if self.is_plain else tag for tag in spec.labels]
         self.room = spec.max_length - 2
         if not self.has_entities:
             self.metrics = dict.fromkeys(("accuracy", "mcc"), HIGHER)
@@ -171,14 +144,14 @@ class TokenClassification(Task):
             lengths.append(len(each["ids"]) - 2)
         head.lengths.copy_(torch.tensor([median(lengths), max(lengths)]))
         step = 1 + sum(map(len, words)) // SAMPLE_WORDS
-        head.habits.copy_(_flags(learn_habits(words[::step])))
+        head.habits.copy_(flags_of(learn_habits(words[::step])))
         head.count([tag for tags in sentences for tag in tags])
         if self.has_entities:
-            named = ([self.marked[tag] for tag in tags] for tags in sentences)
+            named = ([self.prefixed[tag] for tag in tags] for tags in sentences)
             head.rules.copy_(torch.tensor(rules_kept(named)))
 
     def migrate(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return _unknown_training() | tensors
+        return unknown_training() | tensors
 
     def forward(self, encoder: Encoder, head: TagHead, batch: Batch) -> TaskOutput:
         logits = head(encoder.pick(batch.tokens, batch.targets["positions"]))
@@ -193,33 +166,13 @@ class TokenClassification(Task):
             return TaskOutput({"tag": loss}, {"words": words, "logits": logits})
         return TaskOutput({"tag": loss}, {"words": words, "guesses": logits.argmax(1)})
 
-    def _moves(self, head: TagHead) -> NDArray[np.float64]:
-        """The score of each tag after each other, which is -inf where that cannot be."""
-        possible = possible_moves(self.marked, *map(bool, head.rules.round().tolist()))
-        moves = np.where(possible, 0.0, -np.inf)
-        if head.transitions is not None:
-            moves += MOVE_GAIN * head.transitions.detach().cpu().double().numpy()
-        return moves
-
-    def _decode(self, head: TagHead, logits: Tensor, lengths: list[int]) -> list[list[int]]:
-        """For each whole sentence, the best of the sequences of tags that are possible."""
-        guesses = [each.tolist() for each in logits.argmax(1).split(lengths)]
-        if head.transitions is None and not head.rules.any():
-            return guesses
-        moves = self._moves(head)
-        for number, scores in enumerate(logits.detach().cpu().double().split(lengths)):
-            tags = guesses[number]
-            if head.transitions is not None or np.isinf(moves[[-1, *tags], [*tags, -1]]).any():
-                guesses[number] = best_tags(scores.numpy(), moves)
-        return guesses
-
     def score(self, head: TagHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         # Back into sentences, so that an entity may cross from one window to the next.
         order = (records["words"][:, 0] * 2**31 + records["words"][:, 1]).argsort()
         rows, _, targets = records["words"][order].unbind(1)
         lengths, labels = rows.unique_consecutive(return_counts=True)[1].tolist(), self.spec.labels
         if "logits" in records:
-            decoded = self._decode(head, records["logits"][order], lengths)
+            decoded = head.decode(records["logits"][order], lengths, self.prefixed)
             guesses = torch.tensor([tag for tags in decoded for tag in tags])
         else:
             guesses = records["guesses"][order]
@@ -231,7 +184,7 @@ class TokenClassification(Task):
             {
                 (row, *entity)
                 for row, sentence in enumerate(tags.split(lengths))
-                for entity in entities([self.marked[tag] for tag in sentence.tolist()])
+                for entity in entities([self.prefixed[tag] for tag in sentence.tolist()])
             }
             for tags in (targets, guesses)
         )
@@ -249,9 +202,7 @@ class TokenClassification(Task):
     def predict(
         self, encoder: Encoder, head: TagHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
-        habits = {
-            name for name, flag in zip(HABITS, head.habits.tolist(), strict=True) if flag > 0.5
-        }
+        habits = head.cutting_habits()
         texts = [row.texts[0] for row in rows]
         spans = [_spans(row.text, habits, options.pretokenized) for row in rows]
         sentences = [
@@ -259,8 +210,8 @@ class TokenClassification(Task):
             for text, each in zip(texts, spans, strict=True)
         ]
         logits = self._logits(encoder, head, composed_pieces(self.tokenizer, sentences))
-        decoded = self._decode(head, torch.cat(logits), list(map(len, spans)))
-        moves = None if head.transitions is None else torch.from_numpy(self._moves(head))
+        decoded = head.decode(torch.cat(logits), list(map(len, spans)), self.prefixed)
+        moves = None if head.transitions is None else torch.from_numpy(head.moves(self.prefixed))
         answers = []
         for row, text, words, scores, numbers in zip(
             rows, texts, spans, logits, decoded, strict=True
@@ -275,9 +226,6 @@ class TokenClassification(Task):
 
     def _logits(self, encoder: Encoder, head: TagHead, sentences: list[Pieces]) -> list[Tensor]:
         """(words, tags) for each sentence. A long one is read in windows like training's rows."""
-        usual, longest = map(round, head.lengths.tolist())
-        window = min(max(usual or UNKNOWN_WINDOW, SHORTEST_WINDOW), self.room)
-        whole = min(max(longest, window), self.room) if longest else self.room
 
         def run(examples: Sequence[Example]) -> Tensor:
             tokens = self.pad(examples, encoder)
@@ -285,8 +233,8 @@ class TokenClassification(Task):
             logits: Tensor = head(encoder.pick(tokens, positions.to(tokens.ids.device)))
             return logits
 
-        rooms = [whole if sum(map(len, each)) <= whole else window for each in sentences]
-        batch_size = max(len(sentences), BATCH_TOKENS // window)
+        rooms = [head.window_for(sum(map(len, each)), self.room) for each in sentences]
+        batch_size = max(len(sentences), BATCH_TOKENS // min(rooms))
         found = read_in_windows(self.tokenizer, sentences, rooms, run, batch_size)
         return [blended(each, len(self.numbers)) for each in found]
 
@@ -294,7 +242,7 @@ class TokenClassification(Task):
         self, text: str, words: list[Span], numbers: list[int], chances: list[float]
     ) -> list[dict[str, Any]]:
         """Where tags mark no entities, as parts of speech do not, each word stands as one."""
-        tags = [self.marked[number] for number in numbers]
+        tags = [self.prefixed[number] for number in numbers]
         found = entities(tags) if self.has_entities else [(tag, n, n) for n, tag in enumerate(tags)]
         located = []
         for label, first, last in found:
