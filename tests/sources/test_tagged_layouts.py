@@ -190,6 +190,8 @@ def test_typed_tables_and_workbooks_with_a_word_in_each_row():
         "# id 5e\tdomain=en\nAnn _ _ B-PER\nsings _ _ O\n\n# id 6f\tdomain=en\n2020 _ _ O\n",
         "#\thttp://a.example\t[2009]\n1\tAnn\tx\tB-PER\n2\tsings\tx\tO\n\n1\t2020\tx\tO\n",
         "# global.columns = ID FORM NER\n1\tAnn\tB-PER\n2\tsings\tO\n\n1\t2020\tO\n",
+        "sentence_id,word,tag\n1,Ann,B-PER\n,,\n1,sings,O\n2,2020,O\n",
+        "doc_id,word,tag\n1,Ann,B-PER\n1,sings,O\n\n1,2020,O\n",
         "doc_id,sent_id,word,tag\n1,1,Ann,B-PER\n1,1,sings,O\n2,1,2020,O\n",
         "tokens,spans,ner_tags\nAnn sings,PER: Ann,B-PER O\n2020,,O\n",
         "Ann\tB-PER\n# doc3\nsings\tO\n\n2020\tO\n",
@@ -198,6 +200,11 @@ def test_typed_tables_and_workbooks_with_a_word_in_each_row():
 )
 def test_other_ways_to_write_the_same(content):
     assert read(write("a.txt", content), TASK) == SENTENCES
+
+
+def test_a_tag_may_hold_a_space():
+    path = write("a.csv", "sentence_id,word,tag\n1,Emma,B-work of art\n1,is,O\n1,here,O\n")
+    assert read(path, TASK) == [(["Emma", "is", "here"], ["B-work of art", "O", "O"])]
 
 
 def test_the_summary_says_how_sentences_were_found(cli):

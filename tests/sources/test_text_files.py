@@ -14,7 +14,7 @@ CLASSIFY = "data", "task=classification"
 
 def prose(count, seed=0):
     generator = random.Random(seed)
-    words = [*FILLER, "well-known", "Maria", "I", "said,", "then--quietly", "--"]
+    words = [*FILLER, "well-known", "Maria", "Ōe", "I", "said,", "then--quietly", "--"]
 
     def sentence():
         return " ".join(["So", *generator.choices(words, k=generator.randint(4, 25)), "ends."])
@@ -42,7 +42,7 @@ def texts(path, **options):
 def test_wrapped_prose_gives_its_paragraphs(width, end):
     paragraphs = prose(30, width)
     filled = [end.join(textwrap.wrap(each, width)) for each in paragraphs]
-    assert texts(write("a.txt", "\n\n".join(filled))) == paragraphs
+    assert texts(write("a.txt", (2 * end).join(filled))) == paragraphs
 
 
 @pytest.mark.parametrize("between", ["\n\n", "\n"])

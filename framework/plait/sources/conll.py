@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from plait.contract.saved_lists import saved_list
 from plait.errors import counted, require
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.delimited import survey_tabs, unquoted
@@ -19,7 +18,7 @@ from plait.sources.table import (
     peek,
     starts_with_tagged_word,
 )
-from plait.sources.word_rows import are_tags
+from plait.sources.word_rows import are_tags, is_sentence
 
 CONLL_U = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
 _COMMENT = re.compile(r"# ?[\w.-]+ = |#\s+[\w.-]+ ?=|# (id|sent_id|newdoc|newpar)\b")
@@ -47,19 +46,13 @@ def _usual_width(word_lines: list[str]) -> int:
     return max(widths, key=widths.__getitem__, default=0)
 
 
-def _is_sentence(cells: list[str]) -> bool:
-    """Whether the last cell is a list of tags, or has a tag for each of several words."""
-    *others, last = (len(each.split()) for each in cells)
-    return bool(saved_list(cells[-1])) or (last > 1 and last in others)
-
-
 def is_conll(path: Path, reading: Reading) -> bool:
     """Whether most lines of a .txt or .tsv file hold a word and its tags."""
     head = _head(path, reading) if reading.data.delimiter in (None, "\t", " ") else []
     word_lines = _word_lines(head)
     width = _usual_width(word_lines)
     rows = [cells for cells in map(_cells, word_lines) if len(cells) == width > 1]
-    if any(map(_is_sentence, rows)):
+    if any(map(is_sentence, rows)):
         return False
     rows = [cells for cells in rows if " " not in "".join(map(str.strip, cells))]
     if 2 * len(rows) <= len(word_lines) or reading.recognised(re.split("[,;]", head[0])) > 1:

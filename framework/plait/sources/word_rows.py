@@ -33,6 +33,13 @@ def _are_words(cells: Sequence[Any]) -> bool:
     return 2 * sum(map(_is_single, cells)) > len(cells)
 
 
+def is_sentence(cells: Sequence[Any]) -> bool:
+    """Whether a row's last cell is a list, or has a tag for each of several words in another."""
+    *others, last = (len(as_text(each).split()) for each in cells)
+    is_list = isinstance(cells[-1], list) or re.fullmatch(r"(?s)\s*\[.*\]\s*", as_text(cells[-1]))
+    return bool(is_list) or (last > 1 and last in others)
+
+
 def are_tags(cells: Sequence[Any], reading: Reading) -> bool:
     """In training there must be tags. Input for a model has them if it knows most of these."""
     known = sum(as_text(cell).strip() in reading.labels for cell in cells)
@@ -110,7 +117,9 @@ def by_sentence(
         reading.with_targets and not reading.is_version_1 and ".conll" not in source.lower()
     )
     places = f" (at positions {listing(used)})" if table.header is not True else ""
-    ends = [f"{table.names[each]} changes" for each in markers] + ["a row is empty"]
+    ends = [f"{table.names[each]} changes" for each in markers]
+    if _ends_at_gaps(table, markers):
+        ends.append("a row is empty")
     return replace(
         table,
         records=_sentences(source, table, markers, needs_ends),
@@ -124,8 +133,9 @@ def _holds_word_rows(
     table: Table, sample: Sequence[Record], used: list[int], markers: list[int], reading: Reading
 ) -> bool:
     words, *tags = (_column(sample, each) for each in used)
-    are_single = all(any(map(as_text, each)) and all(map(_is_single, each)) for each in tags)
-    if reading.is_version_1 or not (_are_words(words) and are_single):
+    if reading.is_version_1 or not all(map(_are_words, [words, *tags])):
+        return False
+    if any(is_sentence(pair) for each in tags for pair in zip(words, each, strict=True)):
         return False
     if reading.with_targets:
         return True
@@ -134,12 +144,18 @@ def _holds_word_rows(
     return (is_named or is_tagged) and bool(markers or any(each.gap for each in sample))
 
 
+def _ends_at_gaps(table: Table, markers: list[int]) -> bool:
+    """Beside a sentence's id an empty row means nothing. Beside a document's it still does."""
+    return all(simplify(table.names[each]).startswith(("doc", "文档")) for each in markers)
+
+
 def _sentences(source: str, table: Table, markers: list[int], needs_ends: bool) -> Iterator[Record]:
     def joined(rows: list[Record]) -> Record:
         return Record(rows[0].line, [_column(rows, each) for each in range(len(table.names))])
 
     rows: list[Record] = []
     current, seen, is_divided = ("",) * len(markers), set(), bool(markers) or not needs_ends
+    ends_at_gaps = _ends_at_gaps(table, markers)
     for record in table.records:
         # A blank id means the one above, as in a spreadsheet.
         own = (as_text(_column([record], each)[0]).strip() for each in markers)
@@ -149,7 +165,7 @@ def _sentences(source: str, table: Table, markers: list[int], needs_ends: bool) 
                 f"{source}, {table.unit} {record.line}: sentence {' '.join(ids)} began earlier, "
                 "and another stands between. Keep a sentence's rows together, under its own id."
             )
-        if rows and (record.gap or ids != current):
+        if rows and ((record.gap and ends_at_gaps) or ids != current):
             yield joined(rows)
             rows, is_divided = [], True
         rows.append(record)

@@ -19,8 +19,8 @@ _WIDE_CHARACTER = re.compile(f"[{_WIDE}]")
 _FIRST_WORD = re.compile(rf"\s*([{_WIDE}]|[^\s{_WIDE}]*)")
 _STOP_AT_END = re.compile(r"""[.!?:。．！？：…]["')\]”’」』_]*\s*$""")
 _STOP_INSIDE = re.compile(r"""[.!?]["')”’]*\s+\w|[。．].*\w""")
-_NO_SPACE_AFTER = re.compile(rf"(?:[^\s-](?:--?|—)|[{_WIDE}]\S{{0,7}})$")
-_NO_SPACE_BEFORE = re.compile(rf"--\w|[“”‘’…]*[{_WIDE}]")
+_AT_DASH = re.compile(r"[^\s-](--?|—)\n|\n--\w")
+_IN_CHINESE = re.compile(rf"[{_WIDE}][“”‘’…]*\n[“”‘’…]*[{_WIDE}]")
 
 
 def _columns(line: str) -> int:
@@ -83,8 +83,9 @@ def _goes_on(line: str, following: str, margin: int) -> bool:
 
 def _space_between(line: str, following: str) -> str:
     """A line is broken at a space, at a hyphen or a dash, or anywhere in Chinese."""
-    is_tight = _NO_SPACE_AFTER.search(line[-9:]) or _NO_SPACE_BEFORE.match(following.lstrip())
-    return "" if is_tight else " "
+    seam = f"{line[-4:]}\n{following.lstrip()[:4]}"
+    is_unspaced = " " not in line.strip() and _WIDE_CHARACTER.search(line)
+    return "" if is_unspaced or _AT_DASH.search(seam) or _IN_CHINESE.search(seam) else " "
 
 
 def paragraphs(lines: Iterable[str], sample: Sequence[str]) -> Iterator[Record]:
@@ -92,10 +93,10 @@ def paragraphs(lines: Iterable[str], sample: Sequence[str]) -> Iterator[Record]:
     margin, has_empty_lines = _margin_of(sample), len(_last_lines(sample)) > len(sample) / 50
     text, first, follows = "", 1, False
     for number, (line, following) in enumerate(itertools.pairwise(itertools.chain(lines, [""])), 1):
-        part = line.rstrip("\r\n") if number == first else line.lstrip().rstrip("\r\n")
+        part = line.rstrip() if number == first else line.strip()
         is_break = line.strip() and following.strip()
         if is_break and (has_empty_lines or _goes_on(line, following, margin)):
-            text += part.rstrip() + _space_between(line.rstrip(), following)
+            text += part + _space_between(line.rstrip(), following)
             if len(text) > PART:
                 yield Record(first, [text], follows, continues=True)
                 text, follows = "", True
