@@ -5,9 +5,10 @@ characters may stay together, such as a run of letters or a hyphen between two. 
 is learned from training's words.
 """
 
+import bisect
 import itertools
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import regex
@@ -58,6 +59,10 @@ JOINTS = {
 }
 SPACES, NEGATIONS = "spaces", "negations"  # a space is a word; so is n't
 HABITS = (*JOINTS, SPACES, NEGATIONS)
+_SENTENCE_END = regex.compile(
+    r"(?:(?<!\b\p{Lu}\p{L}{0,3} ?|\b\p{L} ?)\.|[!?।])[\"')”’]*\s+(?=\W?[\p{Lu}\p{Lo}])"
+    r"|[。！？]+[”’」』]*|\n\s*\n"
+)
 USUAL = frozenset(
     ["letters", "digits", "syllables"]
 )  # BERT's own way, for a model whose training is unknown
@@ -108,3 +113,9 @@ def cut(text: str, habits: Collection[str] = USUAL, also_at: Iterable[int] = ())
     visible = regex.compile(r"[^\s\p{Cc}\p{Cf}]" + ("|[ \u3000]" if SPACES in habits else ""))
     spans = itertools.pairwise(sorted(cuts.union(also_at)))
     return [(start, end) for start, end in spans if visible.search(text, start, end)]
+
+
+def sentence_starts(text: str, words: Sequence[Span]) -> list[int]:
+    """The numbers of the words that surely begin a sentence: "St." and "J." end none."""
+    starts = [start for start, _ in words]
+    return sorted({bisect.bisect_left(starts, each.end()) for each in _SENTENCE_END.finditer(text)})

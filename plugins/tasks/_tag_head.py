@@ -40,8 +40,13 @@ class TagHead(LinearHead):
     def cutting_habits(self) -> set[str]:
         return {name for name, flag in zip(HABITS, self.habits.tolist(), strict=True) if flag > 0.5}
 
+    def passage_for(self, tokens: int) -> int | None:
+        """The length by which to group a text's sentences, if it is longer than training's."""
+        usual, longest = map(round, self.lengths.tolist())
+        return usual if 0 < longest < tokens else None
+
     def window_for(self, tokens: int, room: int) -> int:
-        """A text that is longer than any of training's is read in windows of their usual length."""
+        """A passage longer than any of training's is read in windows of their usual length."""
         usual, longest = map(round, self.lengths.tolist())
         is_whole = tokens <= min(longest or room, room)
         return room if is_whole else min(max(usual or UNKNOWN_WINDOW, SHORTEST_WINDOW), room)

@@ -52,6 +52,18 @@ def windows(pieces: Pieces, room: int, overlap: int = 0) -> Iterator[slice]:
         first = bisect.bisect_left(starts, earliest)
 
 
+def passages(pieces: Pieces, starts: Sequence[int], length: int) -> list[Pieces]:
+    """Whole sentences, which begin at these words, as many together as fit in `length` tokens."""
+    found: list[Pieces] = []
+    for first, stop in itertools.pairwise(sorted({0, *starts, len(pieces)})):
+        sentence = pieces[first:stop]
+        if found and sum(map(len, found[-1] + sentence)) <= length:
+            found[-1] += sentence
+        else:
+            found.append(sentence)
+    return found
+
+
 def framed(tokenizer: Tokenizer, pieces: Pieces, room: int) -> Example:
     """A window's `ids`, and the `columns` at which its words start."""
     kept = [each[:room] for each in pieces]

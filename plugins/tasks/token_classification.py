@@ -30,7 +30,7 @@ from plait import (
     tasks,
 )
 
-from ._cutting import Span, cut, learn_habits
+from ._cutting import Span, cut, learn_habits, sentence_starts
 from ._labelling import class_metrics, draw_confusion, precision_recall_f1
 from ._spans import OFFSETS, Sentence, TagsOrSpans
 from ._tag_head import MOVE_GAIN, TagHead, flags_of, unknown_training
@@ -42,7 +42,16 @@ from ._tag_sequences import (
     marginals,
     rules_kept,
 )
-from ._windows import Pieces, blended, composed_pieces, framed, pieces_of, read_in_windows, windows
+from ._windows import (
+    Pieces,
+    blended,
+    composed_pieces,
+    framed,
+    passages,
+    pieces_of,
+    read_in_windows,
+    windows,
+)
 
 MOST_TAGS = 1000  # of a CRF, which weighs every pair of them at each word
 SAMPLE_WORDS = 100_000  # from which the way to cut raw text is learned
@@ -209,12 +218,17 @@ class TokenClassification(Task):
             [text[start:end] for start, end in each]
             for text, each in zip(texts, spans, strict=True)
         ]
-        logits = self._logits(encoder, head, composed_pieces(self.tokenizer, sentences))
-        decoded = head.decode(torch.cat(logits), list(map(len, spans)), self.prefixed)
+        parts = []
+        encoded = composed_pieces(self.tokenizer, sentences)
+        for text, words, pieces in zip(texts, spans, encoded, strict=True):
+            length = head.passage_for(sum(map(len, pieces)))
+            parts += passages(pieces, sentence_starts(text, words), length) if length else [pieces]
+        lengths, every = list(map(len, spans)), torch.cat(self._logits(encoder, head, parts))
+        decoded = head.decode(every, lengths, self.prefixed)
         moves = None if head.transitions is None else torch.from_numpy(head.moves(self.prefixed))
         answers = []
         for row, text, words, scores, numbers in zip(
-            rows, texts, spans, logits, decoded, strict=True
+            rows, texts, spans, every.split(lengths), decoded, strict=True
         ):
             shares = scores.softmax(1) if moves is None else marginals(scores, moves)
             chances = shares[range(len(numbers)), numbers].tolist()

@@ -11,7 +11,7 @@ import torch
 import plait
 from helpers import encoder_for, read, row_for, task_for, tokenizer_for, train, write
 from plait.contract.task import main_metric
-from plait_plugins.tasks._cutting import USUAL, cut, learn_habits
+from plait_plugins.tasks._cutting import USUAL, cut, learn_habits, sentence_starts
 from plait_plugins.tasks._tag_sequences import marginals
 from plait_plugins.tasks._windows import windows
 
@@ -165,6 +165,25 @@ def test_an_entity_is_found_wherever_a_window_ends():
     for before in range(20, 45):
         text = "a " * before + "new york" + " a" * 20
         assert found(model, text) == [("new york", "LOC")]
+
+
+def test_a_sentence_ends_only_where_it_surely_does():
+    text = 'Mr. J. Smith left St. Louis at 3.5 p.m. Monday. "Why?" Ask him.\n\nok 好。他来了'
+    spans = cut(text)
+    assert [text[slice(*spans[n])] for n in sentence_starts(text, spans)] == [
+        '"',
+        "Ask",
+        "ok",
+        "他",
+    ]
+
+
+def test_a_long_text_is_read_by_sentences_if_training_was():
+    """Only its place in the sentence tells what a name is."""
+    model = tagger(["甲/B-PER 去 乙/B-LOC 。", "乙/B-PER 去 甲/B-LOC 。"], paired=False)
+    assert found(model, "甲去乙。" * 30) == [("甲", "PER"), ("乙", "LOC")] * 30
+    alone, (*_, among) = (each["entities"] for each in model.predict(["甲去乙。", "甲去乙。" * 30]))
+    assert among["score"] == pytest.approx(alone[-1]["score"], abs=1e-5)
 
 
 def test_an_entity_s_score_is_its_words_mean_probability():
