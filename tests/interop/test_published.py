@@ -71,3 +71,20 @@ def test_a_run_keeps_the_commit_that_it_started_from(corpora):
     run = train("encoder=pretrained", f"encoder.path={name}", *corpora["classification"])
     assert f"revision: {commit}" in (run.run_dir / "config.yaml").read_text()
     assert plait.load(name, revision=commit).predict("a [MASK]")
+
+
+def test_a_published_tagger_finds_what_its_pipeline_finds():
+    name = "dslim/bert-base-NER"
+    model = plait.load(name, "cpu")
+    theirs = transformers.pipeline("ner", name, aggregation_strategy="first", device="cpu")
+    for text in ["I love @London and #Paris", "Angela Merkel's plane left New York-bound Oslo."]:
+        expected = [
+            {"label": each["entity_group"], "start": each["start"], "end": each["end"]}
+            | {"text": text[each["start"] : each["end"]]}
+            | {"score": pytest.approx(float(each["score"]), abs=1e-4)}
+            for each in theirs(text)
+        ]
+        assert expected and model.predict([text])[0]["entities"] == expected
+    sentence = "Angela Merkel met the World Health Organization in New York and in Buenos Aires. "
+    found = [each["text"] for each in model.predict([sentence * 40])[0]["entities"]]
+    assert found == ["Angela Merkel", "World Health Organization", "New York", "Buenos Aires"] * 40
