@@ -223,7 +223,8 @@ class TokenClassification(Task):
         for text, words, pieces in zip(texts, spans, encoded, strict=True):
             length = head.passage_for(sum(map(len, pieces)))
             parts += passages(pieces, sentence_starts(text, words), length) if length else [pieces]
-        lengths, every = list(map(len, spans)), torch.cat(self._logits(encoder, head, parts))
+        lengths = list(map(len, spans))
+        every = torch.cat(self._logits(encoder, head, parts, len(rows)))
         decoded = head.decode(every, lengths, self.prefixed)
         moves = None if head.transitions is None else torch.from_numpy(head.moves(self.prefixed))
         answers = []
@@ -238,7 +239,9 @@ class TokenClassification(Task):
             answers.append(answer)
         return answers
 
-    def _logits(self, encoder: Encoder, head: TagHead, sentences: list[Pieces]) -> list[Tensor]:
+    def _logits(
+        self, encoder: Encoder, head: TagHead, sentences: list[Pieces], batch_size: int
+    ) -> list[Tensor]:
         """(words, tags) for each sentence. A long one is read in windows like training's rows."""
 
         def run(examples: Sequence[Example]) -> Tensor:
@@ -248,7 +251,7 @@ class TokenClassification(Task):
             return logits
 
         rooms = [head.window_for(sum(map(len, each)), self.room) for each in sentences]
-        batch_size = max(len(sentences), BATCH_TOKENS // min(rooms))
+        batch_size = max(batch_size, BATCH_TOKENS // min(rooms))
         found = read_in_windows(self.tokenizer, sentences, rooms, run, batch_size)
         return [blended(each, len(self.numbers)) for each in found]
 

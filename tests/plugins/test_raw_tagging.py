@@ -14,6 +14,7 @@ from plait.contract.task import main_metric
 from plait_plugins.tasks._cutting import USUAL, cut, learn_habits, sentence_starts
 from plait_plugins.tasks._tag_sequences import marginals
 from plait_plugins.tasks._windows import windows
+from plait_plugins.tasks.token_classification import BATCH_TOKENS
 
 TASK = "token_classification"
 
@@ -184,6 +185,14 @@ def test_a_long_text_is_read_by_sentences_if_training_was():
     assert found(model, "甲去乙。" * 30) == [("甲", "PER"), ("乙", "LOC")] * 30
     alone, (*_, among) = (each["entities"] for each in model.predict(["甲去乙。", "甲去乙。" * 30]))
     assert among["score"] == pytest.approx(alone[-1]["score"], abs=1e-5)
+
+
+def test_a_long_text_takes_no_larger_batches_than_a_short_one(trained):
+    model = plait.load(trained("bert", TASK).run_dir, "cpu")
+    sizes = []
+    model.model.head.register_forward_hook(lambda _, inputs, logits: sizes.append(len(logits)))
+    model.predict(["The old cat is here today. " * 2000])
+    assert sum(sizes) >= 14_000 and max(sizes) <= BATCH_TOKENS
 
 
 def test_an_entity_s_score_is_its_words_mean_probability():
