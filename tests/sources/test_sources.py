@@ -271,3 +271,7 @@ def test_a_hub_split_called_dev_is_the_validation_data(cli):
     assert cli("data", "data.train=set").refuses("data.hub=set")
     summary = cli("data", "data.hub=set", "data.test=dev").err
     assert "train: 27 rows" in summary and "test: 7 rows, set (dev)" in summary
+
+
+def test_evaluate_refuses_a_missing_file_before_it_opens_the_model(cli):
+    assert cli("evaluate", "nobody/nothing", "data.test=absent.csv").refuses("matches no file")

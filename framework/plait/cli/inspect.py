@@ -9,7 +9,7 @@ from plait.cli.train import add_config_arguments, request_of
 from plait.cli.use import add_model_argument, print_json
 from plait.config.compose import compose
 from plait.config.overrides import split as split_override
-from plait.config.schema import Config
+from plait.config.schema import Config, DataConfig
 from plait.console import say
 from plait.contract.texts import TEXTS
 from plait.data.cache import trim_cache
@@ -76,22 +76,26 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if devices > 1 and not started_by_launcher():
         run_ranks(["evaluate", *arguments], devices)
         return
+    named = dataclasses.replace(config.data, test=given, validation=None)
+    if named.hub is None:  # a mistyped name is refused before the model is fetched
+        find_shards(Reading(named, TEXTS))
     with joining(config.trainer) as world:
         predictor = load(
             options.model, "cpu", max_length=config.data.max_length, revision=options.revision
         )
-        metrics = _scores(predictor, given, config, world)
+        metrics = _scores(predictor, named, config, world)
     if world.rank == 0:
         print_json(metrics)
 
 
-def _scores(predictor: Predictor, given: Any, config: Config, world: World) -> dict[str, Any]:
+def _scores(
+    predictor: Predictor, named: DataConfig, config: Config, world: World
+) -> dict[str, Any]:
     from plait.data.examples import prepare_examples
     from plait.engine.scoring import score
 
     predictor.require_head()
     model, blueprint = predictor.model, predictor.model.blueprint
-    named = dataclasses.replace(config.data, test=given, validation=None)
     reading = reading_for(predictor, named, needs_targets=True)
     split = load_split(find_shards(reading, only="test")["test"], reading)
     columns = blueprint.columns or split.columns
