@@ -144,6 +144,19 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
+def seeded_examples(count):
+    """Hypothesis's settings for a test that tries the same examples on every run."""
+    from hypothesis import HealthCheck, settings  # which a GPU machine need not have
+
+    return settings(
+        derandomize=True,
+        max_examples=count,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
 def write(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

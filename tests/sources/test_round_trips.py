@@ -4,10 +4,10 @@ import csv
 import io
 import json
 
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from helpers import read, write
+from helpers import read, seeded_examples, write
 
 TRICKY = st.sampled_from([*'"",;|\t\n\r \'\\a1中\u2028\x85\ufeff', "null", "text", "label"])
 ANY = st.characters(exclude_categories=["Cs"], exclude_characters="\0")
@@ -17,13 +17,7 @@ LABELS = TEXTS.map(str.strip).filter(bool)
 TABLES = st.lists(
     st.tuples(TEXTS, LABELS).filter(lambda row: row != ("text", "label")), min_size=1, max_size=6
 )
-seeded = settings(
-    derandomize=True,
-    max_examples=600,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+seeded = seeded_examples(600)
 
 
 @seeded

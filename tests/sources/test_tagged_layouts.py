@@ -9,10 +9,10 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import read, write
+from helpers import read, seeded_examples, write
 from plait import PlaitError
 
 TASK = "token_classification"
@@ -21,13 +21,7 @@ TRICKY = st.sampled_from(
 )
 ANY = st.text(st.characters(exclude_categories=["C", "Z"]), min_size=1, max_size=5)
 TAGS = st.sampled_from(["O", "B-PER", "I-PER", "B-地点"])
-seeded = settings(
-    derandomize=True,
-    max_examples=150,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+seeded = seeded_examples(150)
 
 
 def corpora(words=TRICKY | ANY):

@@ -60,7 +60,7 @@ def with_columns(table: Table, getters: dict[str, Getter]) -> Table:
     width = len(table.names)
 
     def widened(record: Record) -> Record:
-        cells = [*record.cells, *[None] * width][:width]
+        cells = [record.cell(column) for column in range(width)]
         return record._replace(cells=cells + [getter(cells) for getter in getters.values()])
 
     if not getters:

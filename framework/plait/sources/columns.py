@@ -243,7 +243,7 @@ class _Search:
         is_label = could_be_label(self.values[column]) and not name.startswith(SUBJECTS)
         if name.startswith("label") or (passes_labels and is_label):
             return False
-        return could_be_text([n.cells[column] for n in self.sample if column < len(n.cells)])
+        return could_be_text([record.cell(column) for record in self.sample])
 
     def refuse_unseen_header(self) -> None:
         reading = self.reading

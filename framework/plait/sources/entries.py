@@ -115,7 +115,7 @@ def _unused(table: Table, columns: dict[str, Any], nested: Iterable[str]) -> lis
 def _cell(table: Table, record: Record, column: int | list[int]) -> Any:
     if isinstance(column, list):
         return {table.names[each]: _cell(table, record, each) for each in column}
-    return record.cells[column] if column < len(record.cells) else None
+    return record.cell(column)
 
 
 def _is_empty(record: Record, cells: dict[str, Any], reading: Reading) -> bool:

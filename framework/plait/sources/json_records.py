@@ -1,6 +1,5 @@
 """JSON lines, and JSON files that hold an array of records."""
 
-import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from plait.errors import PlaitError, require
 from plait.sources.annotation_tools import annotated
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.reading import Reading
-from plait.sources.table import SAMPLE_ROWS, Record, Table, table_from_grid
+from plait.sources.table import Record, Table, peek, table_from_grid
 
 NESTING_LIMIT = 100
 # Numbers keep their spelling: the label 1.10 is not the label 1.1.
@@ -29,15 +28,14 @@ def read_json_records(path: Path, reading: Reading) -> Table:
     whole = first[:1] == "{" and first[-1] == "}" and line[-1] in "\r\n"
     by_line = whole or (kind_of(path) != ".json" and first[:1] != "[" and first != "{")
     values = _by_line(path, encoding) if by_line else _by_document(path, encoding)
-    sample = list(itertools.islice(values, SAMPLE_ROWS))
+    sample, values = peek(values)
     require(sample, f"{path} is empty. Name a file that holds records.")
-    if standing := annotated(path, sample[0][1], itertools.chain(sample, values), reading):
-        values = standing
-        sample = list(itertools.islice(values, SAMPLE_ROWS))
+    if standing := annotated(path, sample[0][1], values, reading):
+        sample, values = peek(standing)
         require(sample, f"{path} holds no annotation that was accepted.")
     elif len(sample) == 1 and (inner := _wrapped(sample[0][1])):
         sample = [(sample[0][0], value) for value in inner]
-    values = itertools.chain(sample, values)
+        values = iter(sample)
     unit = "line"
     for name, field in reading.fields.items():
         wanted = {simplify(name), *field.names}
@@ -46,8 +44,7 @@ def read_json_records(path: Path, reading: Reading) -> Table:
         if field.nested and (keys := _way_to(wanted, [value for _, value in sample])):
             inside = (each for _, value in values for each in _records_inside(value, keys))
             values, unit = enumerate(inside, 1), f"record of {keys[-1]} number"
-            sample = list(itertools.islice(values, SAMPLE_ROWS))
-            values = itertools.chain(sample, values)
+            sample, values = peek(values)
     if all(isinstance(value, list) for _, value in sample):
         grid = (Record(line, [as_text(cell) for cell in value]) for line, value in values)
         return table_from_grid(str(path), grid, reading)

@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from plait.contract.column_names import simplify
 from plait.errors import PlaitError, require
 from plait.sources.reading import Reading
 
 SAMPLE_ROWS = 200  # rows looked at to find the header and the columns
+
+Item = TypeVar("Item")
 
 ID_NAME = re.compile(r"\d?id|idx|index|unnamed\d*|indexlevel\d|编号|序号")
 ENTITY_TAG = re.compile(r"O|[BIMESLU][-_].+")
@@ -29,6 +31,9 @@ class Record(NamedTuple):
     continues: bool = False  # the next record is more of the same line
     gap: int = 0  # the line of an empty row that was passed over just before
     place: str = ""  # for messages, if it has no line
+
+    def cell(self, column: int) -> Any:
+        return self.cells[column] if column < len(self.cells) else None
 
 
 @dataclass
@@ -63,7 +68,7 @@ def width_of(cells: Sequence[str]) -> int:
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
-def peek(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+def peek(records: Iterator[Item]) -> tuple[list[Item], Iterator[Item]]:
     """The first records, and all of them."""
     sample = list(itertools.islice(records, SAMPLE_ROWS))
     return sample, itertools.chain(sample, records)

@@ -19,7 +19,7 @@ SENTENCE_NAME = re.compile(
 
 
 def _column(sample: Sequence[Record], column: int) -> list[Any]:
-    return [each.cells[column] if column < len(each.cells) else None for each in sample]
+    return [each.cell(column) for each in sample]
 
 
 def _is_single(cell: Any) -> bool:
@@ -158,7 +158,7 @@ def _sentences(source: str, table: Table, markers: list[int], needs_ends: bool) 
     ends_at_gaps = _ends_at_gaps(table, markers)
     for record in table.records:
         # A blank id means the one above, as in a spreadsheet.
-        own = (as_text(_column([record], each)[0]).strip() for each in markers)
+        own = (as_text(record.cell(each)).strip() for each in markers)
         ids = tuple(each or above for each, above in zip(own, current, strict=True))
         if ids != current and ids in seen:
             raise PlaitError(
