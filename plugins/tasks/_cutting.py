@@ -63,9 +63,8 @@ _SENTENCE_END = regex.compile(
     r"(?:(?<!\b\p{Lu}\p{L}{0,3} ?|\b\p{L} ?)\.|[!?।])[\"')”’]*\s+(?=\W?[\p{Lu}\p{Lo}])"
     r"|[。！？]+[”’」』]*|\n\s*\n"
 )
-USUAL = frozenset(
-    ["letters", "digits", "syllables"]
-)  # BERT's own way, for a model whose training is unknown
+# BERT's own way, for a model whose training is unknown.
+USUAL = frozenset(["letters", "digits", "syllables"])
 
 
 def _count(pattern: str, text: str) -> int:

@@ -47,8 +47,9 @@ class TagsOrSpans(Tags):
         return suited
 
     def parse(self, cell: Cell) -> Any:
-        text, spans = cell.row[self.of], _listed(cell.value)
-        if not (_are_spans(spans) if self.holds_spans is None else self.holds_spans):
+        text = cell.row[self.of]
+        spans = None if self.holds_spans is False else _listed(cell.value)
+        if not (self.holds_spans or _are_spans(spans)):
             cell.row[self.of] = text.split() if isinstance(text, str) else text
             return super().parse(cell)
         require(_are_spans(spans) or not cell.value, f"the spans are not a list of {SHAPES}.")

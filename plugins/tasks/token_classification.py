@@ -97,10 +97,10 @@ class TokenClassification(Task):
         )
         # In a set of parts of speech, which has tags for punctuation, O is a tag like the others.
         are_names = all(re.search(r"\w", tag) for tag in spec.labels)
-        self.is_plain = not typed and "O" in outside and len(outside) > 1 and are_names
-        self.has_entities = typed or self.is_plain or outside in ([], ["O"])
+        is_plain = not typed and "O" in outside and len(outside) > 1 and are_names
+        self.has_entities = typed or is_plain or outside in ([], ["O"])
         # The tags as `entities` reads them.
-        self.prefixed = [as_inner(tag) if self.is_plain else tag for tag in spec.labels]
+        self.prefixed = [as_inner(tag) if is_plain else tag for tag in spec.labels]
         self.room = spec.max_length - 2
         if not self.has_entities:
             self.metrics = dict.fromkeys(("accuracy", "mcc"), HIGHER)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from plait.errors import counted, require
+from plait.errors import PlaitError, counted
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.delimited import survey_tabs, unquoted
 from plait.sources.reading import Reading
@@ -98,11 +98,11 @@ def _words(path: Path, reading: Reading, width: int, has_tabs: bool) -> Iterator
             cells = [" ", *cells]  # the word is a space, as in text that is tagged by character
         elif _is_comment(line, cells, width, has_tabs):
             continue
-        require(
-            len(cells) == width,
-            f"{path}, line {number}: {counted(len(cells), 'field')} where most lines have {width}. "
-            "Write a word and its tag on each line, with a tab between them.",
-        )
+        if len(cells) != width:
+            raise PlaitError(
+                f"{path}, line {number}: {counted(len(cells), 'field')} where most lines have "
+                f"{width}. Write a word and its tag on each line, with a tab between them."
+            )
         cells[0] = cells[0].lstrip(" ") or cells[0]
         yield Record(number, unquoted(cells) if is_quoted else cells, gap=gap)
         gap = 0

@@ -27,11 +27,11 @@ def read_text(path: Path, reading: Reading) -> Table:
         reading.per_word or reading.is_version_1 or data.delimiter
     ):
         return read_fasttext(path, reading)
-    # Spark writes a partition's texts as lines, with their label in the folder's name.
-    is_partition = partitions_of(path) and "\t" not in first and not reading.is_version_1
-    if reading.with_targets and is_partition and reading.recognised(partitions_of(path)):
-        return _read_lines(path, reading)
     labelled = reading.with_targets
+    # Spark writes a partition's texts as lines, with their label in the folder's name.
+    may_be_partition = labelled and "\t" not in first and not reading.is_version_1
+    if may_be_partition and reading.recognised(partitions_of(path)):
+        return _read_lines(path, reading)
     cells, places = first.split("\t"), reading.remembered.values()
     # A model that trained on a table with no header must not be shown the labels as text.
     as_trained = places and not reading.remembers_names and len(cells) > len(places)

@@ -42,8 +42,9 @@ def is_sentence(cells: Sequence[Any]) -> bool:
 
 def are_tags(cells: Sequence[Any], reading: Reading) -> bool:
     """In training there must be tags. Input for a model has them if it knows most of these."""
-    known = sum(as_text(cell).strip() in reading.labels for cell in cells)
-    return reading.with_targets or 2 * known > len(cells)
+    if reading.with_targets:
+        return True
+    return 2 * sum(as_text(cell).strip() in reading.labels for cell in cells) > len(cells)
 
 
 def _mark_entities(cells: Sequence[str]) -> bool:
