@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -26,6 +25,7 @@ from plait.sources.spare_columns import (
     is_index,
 )
 from plait.sources.table import Record, Table, is_number
+from plait.sources.unseen_header import refuse_unseen_header
 from plait.sources.word_rows import SENTENCE_NAME
 
 HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
@@ -51,7 +51,9 @@ def choose_columns(
     if not reading.is_version_1:
         search.refuse_rival_label()
         search.refuse_dropped_text()
-    search.refuse_unseen_header()
+    if table.header is False and reading.data.header is None and not table.has_word_rows:
+        values = {name: search.values[column] for name, column in search.found.items()}
+        refuse_unseen_header(f"{source}, line {sample[0].line}", values, reading)
     found: dict[str, int | list[int]] = {**search.found, **search.several}
     return {name: found[name] for name in reading.fields if name in found}
 
@@ -245,20 +247,6 @@ class _Search:
             return False
         return could_be_text([record.cell(column) for record in self.sample])
 
-    def refuse_unseen_header(self) -> None:
-        reading = self.reading
-        is_said = reading.data.header is not None or self.table.has_word_rows
-        if self.table.header is not False or is_said:
-            return
-        where = f"{self.source}, line {self.sample[0].line}"
-        for name, column in self.found.items():
-            if self.fields[name].stratifies:
-                _refuse_likely_header(where, _lone_first(self.values[column]), "a rare label")
-        # A header that is answered as an input puts every answer beside the wrong row.
-        if self.first_text in self.found and (reading.may_pair or reading.remembers_names):
-            texts = self.values[self.found[self.first_text]]
-            _refuse_likely_header(where, _short_first(texts), "a short text")
-
     def _lacks(self, name: str) -> bool:
         return name not in self.found and name not in self.several
 
@@ -319,25 +307,3 @@ class _Search:
         if self.table.header is False:
             sentences.append("No header was recognised: if there is one, set data.header=true.")
         return PlaitError(" ".join([*sentences, self.fields[name].advice]).rstrip())
-
-
-def _lone_first(labels: list[str]) -> str | None:
-    """The first label, if it alone is rare."""
-    counts = Counter(labels)
-    rare = [label for label in counts if counts[label] < 3]
-    return labels[0] if len(labels) >= 20 and rare == labels[:1] else None
-
-
-def _short_first(texts: list[str]) -> str | None:
-    """The first text, if it is one word above mostly longer ones."""
-    top, *others = [text.strip() for text in texts if text.strip()] or [""]
-    longer = [text for text in others if " " in text or len(text) > 2 * len(top)]
-    return top if " " not in top and len(top) < 30 and len(longer) > len(others) / 2 else None
-
-
-def _refuse_likely_header(where: str, suspect: str | None, otherwise: str) -> None:
-    require(
-        suspect is None,
-        f"{where}: {suspect!r} could be a column's name or {otherwise}. "
-        "Say whether this line is a header with data.header=true or data.header=false.",
-    )
