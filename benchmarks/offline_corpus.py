@@ -28,7 +28,7 @@ def main() -> None:
     generator = random.Random(0)
     lines = [". ".join(generator.choices(texts, k=generator.randint(1, 9))) for _ in range(LINES)]
     tokenizer = learn_tokenizer(TokenizerConfig(vocab_size=VOCABULARY), texts, sum(map(len, texts)))
-    settings = {ROLES[role][0]: token for role, token in vars(tokenizer.special).items()}
+    settings = {ROLES[role]: token for role, token in vars(tokenizer.special).items()}
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "text.txt").write_text("\n".join(lines), encoding="utf-8")

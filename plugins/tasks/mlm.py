@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import nn
 
 from plait import (
@@ -107,7 +108,7 @@ class MaskedLanguageModel(Task):
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         config, tokenizer = self.config, self.tokenizer
         if config.next_sentence:
-            room = self.spec.max_length - 3
+            room = self.spec.max_length - tokenizer.pair_marks
             for first, second, other in passages.sentence_pairs(
                 tokenizer, rows, room, config.whole_word
             ):
@@ -121,12 +122,13 @@ class MaskedLanguageModel(Task):
     def _example(
         self, first: passages.Passage, second: passages.Passage = passages.NOTHING
     ) -> Example:
-        framed = self.tokenizer.frame(first[0].tolist(), second[0].tolist() or None)
-        example = {"ids": framed["ids"], "first": first.shape[1] + 2, "truncated": False}
+        """`first` is the column at which the second text starts, if there is one."""
+        ids = self.tokenizer.frame(first[0].tolist(), second[0].tolist() or None)["ids"]
+        between = [1] * (self.tokenizer.pair_marks - 2)
+        example = {"ids": ids, "first": 1 + first.shape[1] + len(between), "truncated": False}
         if self.config.whole_word:
-            example["starts"] = [1, *first[1].tolist(), 1, *second[1].tolist(), 1][
-                : len(framed["ids"])
-            ]
+            starts = [1, *first[1].tolist(), *between, *second[1].tolist(), 1]
+            example["starts"] = starts[: len(ids)]
         return example
 
     def draw(
@@ -154,14 +156,19 @@ class MaskedLanguageModel(Task):
         swapped = columns[fate < config.mask_share + config.random_share]
         ids[swapped] = self.ordinary[generator.integers(len(self.ordinary), size=len(swapped))]
         ids[columns[fate < config.mask_share]] = self.tokenizer.mask_id
-        segments = np.arange(len(ids)) >= first
         return {
             "ids": ids,
-            "segments": segments,
+            "segments": self._segments(len(ids), first),
             "columns": columns,
             "originals": originals,
             "order": order,
         }
+
+    def _segments(self, length: int, first: int) -> NDArray[np.int64]:
+        if length <= first:
+            return np.zeros(length, dtype=np.int64)
+        sizes = first + 1 - self.tokenizer.pair_marks, length - first - 1
+        return np.array(self.tokenizer.frame(*([0] * size for size in sizes))["segments"])
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         tokens = self.pad(examples)

@@ -96,12 +96,13 @@ class QuestionAnswering(Task):
 
     def _windows(self, question: list[int], context: list[int]) -> Iterator[Example]:
         """`first` is the column of a window's context, and `skipped` the tokens before that."""
-        asked = question[: min(QUESTION_TOKENS, (self.spec.max_length - 3) // 2)]
-        room = self.spec.max_length - 3 - len(asked)
+        marks = self.tokenizer.pair_marks
+        asked = question[: min(QUESTION_TOKENS, (self.spec.max_length - marks) // 2)]
+        room = self.spec.max_length - marks - len(asked)
         overlap = min(self.config.overlap, room // 2)
         for skipped in range(0, max(1, len(context) - overlap), room - overlap):
             framed = self.tokenizer.frame(asked, context[skipped : skipped + room])
-            place = {"first": len(asked) + 2, "skipped": skipped}
+            place = {"first": len(asked) + marks - 1, "skipped": skipped}
             yield framed | place | {"truncated": len(asked) < len(question)}
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:

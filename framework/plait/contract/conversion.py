@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from plait.contract.encoder_spec import Direction, EncoderSpec
+from plait.errors import PlaitError
 
 KeyTable = dict[str, str | tuple[str, ...]]
 """Our module or parameter names, and theirs. `{}` stands for a layer's number.
@@ -23,11 +27,12 @@ class HeadKind(StrEnum):
 
 
 class Conversion(ABC):
-    model_type: str  # as in config.json
+    model_type: str  # as in config.json, or "*" for any that no other conversion has
     prefix: str  # under which a model with a head keeps its encoder
     encoder_keys: KeyTable
     heads: dict[HeadKind, tuple[str, KeyTable]]  # their class name, and the head's keys
     optional: tuple[str, ...] = ()  # our modules that a checkpoint may lack, as name prefixes
+    unused: tuple[str, ...] = ()  # their encoder's modules that we do without, as name prefixes
     input_names: tuple[str, ...] = ("input_ids", "attention_mask")
 
     @abstractmethod
@@ -41,3 +46,18 @@ class Conversion(ABC):
     @abstractmethod
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         """Their config. Raises `PlaitError` if they have no identical architecture."""
+
+    # The rest is for a conversion whose tables depend on the model, or that leaves reading to a
+    # library.
+
+    def suited_to(self, theirs: dict[str, Any]) -> "Conversion":
+        """The conversion for the model with this config.json."""
+        return self
+
+    def read_weights(self, folder: Path) -> dict[str, Tensor] | None:
+        """The checkpoint's tensors, by the names in the tables. None has Plait read the files."""
+        return None
+
+    def read_tokenizer(self, folder: Path) -> tuple[str, dict[str, Any]]:
+        """The text of a tokenizer.json that is whole, and the tokenizer_config.json beside it."""
+        raise PlaitError("Supply its tokenizer.json.")

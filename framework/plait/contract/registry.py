@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from hydra.core.config_store import ConfigStore
 
-from plait.contract.conversion import HeadKind
+from plait.contract.conversion import Conversion, HeadKind
 from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder import Encoder
 from plait.contract.optimizer import Optimizer, Schedule
@@ -139,6 +139,12 @@ schedules: Registry[Schedule] = Registry("schedule", "optim")
 def head_kind(task: str) -> HeadKind | None:
     """The kind of head that the task of this name declares, if there is such a task."""
     return tasks[task].head_kind if task in tasks.names() else None
+
+
+def general_conversion() -> Conversion | None:
+    """That of the encoder which takes any model_type."""
+    conversions = (each.conversion for each in encoders.usable() if each.conversion)
+    return next((each for each in conversions if each.model_type == "*"), None)
 
 
 def not_found(kind: str, name: str, known: Iterable[str]) -> PlaitError:

@@ -5,15 +5,16 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
+from plait.contract.framing import Framing
 from plait.contract.rows import Example, Row
-from plait.errors import require
+from plait.errors import PlaitError, require
 
 _WIDE = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0002ffff"
 _SPACE_IN_CHINESE = re.compile(rf"(?<=[{_WIDE}]) (?=[{_WIDE}“”‘’…])|(?<=[“”‘’…]) (?=[{_WIDE}])")
@@ -34,6 +35,18 @@ def vocabulary_fingerprint(backend: Any) -> str:
     return hashlib.sha256(json.dumps(pieces).encode()).hexdigest()
 
 
+def _read_as_text(backend: Any, special: SpecialTokens) -> None:
+    """Keep a special token's spelling from becoming that token."""
+    backend.encode_special_tokens = True
+    if isinstance(backend.model, tokenizers.models.Unigram):  # it has them among its pieces too
+        pattern = "|".join(
+            f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in astuple(special)
+        )
+        split = tokenizers.pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
+        steps = [step for step in (backend.pre_tokenizer, split) if step is not None]
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
+
+
 class Tokenizer:
     """Treats all text as ordinary: a literal `[SEP]` in a corpus is not the special token."""
 
@@ -41,7 +54,7 @@ class Tokenizer:
         self.definition = definition  # the text of tokenizer.json
         self.special = special
         self.backend = self._load()
-        self.backend.encode_special_tokens = True
+        _read_as_text(self.backend, special)
         self.vocab_size: int = max(self.backend.get_vocab().values()) + 1
         ids = {role: self.backend.token_to_id(token) for role, token in asdict(special).items()}
         missing = [getattr(special, role) for role, found in ids.items() if found is None]
@@ -51,6 +64,14 @@ class Tokenizer:
         self.start_id: int = ids["start"]
         self.end_id: int = ids["end"]
         self.mask_id: int = ids["mask"]
+        framing = Framing.of(self.backend.post_processor)
+        if framing is None:
+            raise PlaitError(
+                "The tokenizer does not put one special token before a text and one after it, as "
+                "Plait's tasks need. Its post_processor in tokenizer.json says what it does."
+            )
+        self._framing = framing
+        self.pair_marks = 2 + len(framing.between)  # a single text has 2
         self.joins_spaces = isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel)
         added = self.backend.get_added_tokens_decoder()
         self.is_special: NDArray[np.bool_] = np.zeros(self.vocab_size, dtype=bool)
@@ -88,14 +109,16 @@ class Tokenizer:
         return [(each.ids, each.offsets) for each in encodings]
 
     def encode_prompt(self, text: str) -> list[int]:
-        """Like `encode`, but a literal `[MASK]` is the special token."""
+        """Like `encode`, but special tokens are read as such, and `[MASK]` as the model's own."""
+        text = text.replace(SpecialTokens.mask, self.special.mask)
         return list(self._prompt_backend.encode(text, add_special_tokens=False).ids)
 
     def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> Example:
-        """`[CLS] first [SEP] second [SEP]`, as `ids` and `segments`."""
-        head = [self.start_id, *first, self.end_id]
-        tail = [] if second is None else [*second, self.end_id]
-        return {"ids": head + tail, "segments": [0] * len(head) + [1] * len(tail)}
+        """`ids` and `segments`, as in BERT's `[CLS] first [SEP] second [SEP]`.
+
+        One token starts and one ends. What parts a pair is the tokenizer's own.
+        """
+        return self._framing.apply(first, second)
 
     def encode_rows(self, rows: Sequence[Row], max_length: int) -> list[Example]:
         """One framed example for each row. The longer text of a pair is cut first."""
@@ -105,7 +128,7 @@ class Tokenizer:
         examples = []
         for row in rows:
             parts = [next(encoded) for _ in row.texts]
-            room = max_length - 1 - len(parts)
+            room = max_length - (self.pair_marks if len(parts) > 1 else 2)
             truncated = sum(map(len, parts)) > room or max(map(len, row.texts)) > reach
             shorter, *longer = sorted(parts, key=len)
             del shorter[room // len(parts) :]

@@ -194,7 +194,7 @@ def export_model(model: Model, target: Path) -> None:
             names = _their_names(key, conversion, kind)
             require(names, f"transformers has no place for {key}, so this cannot be exported.")
             tensors |= dict(zip(names, tensor.chunk(len(names)), strict=True))
-    settings = {ROLES[role][0]: token for role, token in vars(tokenizer.special).items()} | {
+    settings = {ROLES[role]: token for role, token in vars(tokenizer.special).items()} | {
         # Their BertTokenizer would rebuild the pipeline with settings of its own.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": blueprint.max_length,

@@ -3,14 +3,17 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import tokenizers
+
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction, EncoderSpec
+from plait.contract.framing import bert_processor
 from plait.contract.registry import encoders, tasks
 from plait.contract.task import Task, TaskSpec
 from plait.contract.tokenizer import SpecialTokens, Tokenizer
 from plait.errors import PlaitError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,16 @@ class Blueprint:
 
     @classmethod
     def restore(cls, described: dict[str, Any], tokenizer: str, source: object) -> "Blueprint":
-        require_readable(described, source)
+        require_readable(described, source, FORMAT_VERSION)
         try:
+            special = SpecialTokens(**described["special_tokens"])
+            if described["format_version"] == 1:
+                tokenizer = _framed_as_bert(tokenizer, special)
             return cls(
                 described["encoder"],
                 described["task"],
                 Direction(described["direction"]),
-                Tokenizer(tokenizer, SpecialTokens(**described["special_tokens"])),
+                Tokenizer(tokenizer, special),
                 described["vocab_size"],
                 described["max_length"],
                 tuple(described["labels"]),
@@ -92,7 +98,14 @@ class Blueprint:
             raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None
 
 
-def require_readable(saved: dict[str, Any], source: object, newest: int = FORMAT_VERSION) -> None:
+def _framed_as_bert(definition: str, special: SpecialTokens) -> str:
+    """A model of format version 1 was trained so, whatever its tokenizer.json says."""
+    backend = tokenizers.Tokenizer.from_str(definition)
+    backend.post_processor = bert_processor(backend, special.start, special.end)
+    return str(backend.to_str())
+
+
+def require_readable(saved: dict[str, Any], source: object, newest: int) -> None:
     version = saved.get("format_version")
     require(
         version in range(1, newest + 1),

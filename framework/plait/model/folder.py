@@ -40,9 +40,13 @@ def load_weights(model: Model, folder: Path) -> int:
     return int(step or 0)
 
 
-def read_model(folder: Path) -> Model:
+def read_blueprint(folder: Path) -> Blueprint:
     described = read_json(folder / "model.json")
     tokenizer = read_backend(folder / "tokenizer.json").to_str()
-    model = Model(Blueprint.restore(described, tokenizer, folder / "model.json"))
+    return Blueprint.restore(described, tokenizer, folder / "model.json")
+
+
+def read_model(folder: Path) -> Model:
+    model = Model(read_blueprint(folder))
     load_weights(model, folder)
     return model.eval()

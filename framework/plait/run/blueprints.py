@@ -16,11 +16,12 @@ from plait.errors import require
 from plait.files import write_text
 from plait.interop.opening import find_model
 from plait.model.blueprint import Blueprint, choose_direction
+from plait.model.folder import read_blueprint
 from plait.model.model import Model
 from plait.model.transfer import adjusted
 from plait.run.defaults import choose_length, choose_tokenizer
 from plait.tokenization.learning import learn_tokenizer
-from plait.tokenization.loading import load_tokenizer
+from plait.tokenization.loading import VOCABULARY_FILES, load_tokenizer
 
 
 def new_blueprint(config: Config, corpus: Corpus) -> Blueprint:
@@ -72,9 +73,11 @@ def named_tokenizer(config: TokenizerConfig) -> Tokenizer | None:
         "tokenizer.path loads a finished tokenizer. Leave out tokenizer.vocab_size and .lowercase.",
     )
     path = Path(config.path)
-    holds_one = any((path / name).is_file() for name in ("tokenizer.json", "vocab.txt"))
+    holds_one = any((path / name).is_file() for name in VOCABULARY_FILES)
     as_is = (path.is_file() or holds_one) and config.revision is None
     found = path if as_is else find_model(config.path, config.revision, weights=False)
+    if (found / "model.json").is_file():
+        return read_blueprint(found).tokenizer
     return load_tokenizer(found, extend=True)
 
 

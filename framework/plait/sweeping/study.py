@@ -19,11 +19,12 @@ from plait.engine.comparison import COMPARISON_VERSION, comparison_key
 from plait.engine.folder import RunFolder
 from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
-from plait.model.blueprint import FORMAT_VERSION, require_readable
+from plait.model.blueprint import require_readable
 from plait.run.resuming import located, saved_config
 from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
 
+STUDY_VERSION = 1
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
 FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")
 
@@ -91,10 +92,10 @@ class Study:
         settings = flatten(as_dict(self.space.config))
         settings = {key: value for key, value in settings.items() if key not in FREE_KEYS}
         if "sweep" not in self.optuna.user_attrs:
-            described = {"format_version": FORMAT_VERSION, "space": ranges, "settings": settings}
+            described = {"format_version": STUDY_VERSION, "space": ranges, "settings": settings}
             self.optuna.set_user_attr("sweep", described | {"data_version": DATA_VERSION})
         saved = self.optuna.user_attrs["sweep"]
-        require_readable(saved, self.folder / JOURNAL)
+        require_readable(saved, self.folder / JOURNAL, STUDY_VERSION)
         changed = [
             key for key in ranges | saved["space"] if ranges.get(key) != saved["space"].get(key)
         ]

@@ -7,9 +7,10 @@ from dataclasses import astuple
 from typing import Any
 
 import tokenizers
-from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 
 from plait.config.schema import TokenizerConfig
+from plait.contract.framing import Framing, bert_processor
 from plait.contract.tokenizer import SpecialTokens, Tokenizer
 
 SAMPLE_CHARACTERS = 30_000_000  # the most text that a vocabulary is learned from
@@ -44,20 +45,23 @@ def learn_tokenizer(config: TokenizerConfig, texts: Iterable[str], characters: i
         backend = _word(sample, config.vocab_size or 50_000, lowercase)
     else:
         backend = _char(alphabet, lowercase)
-    return finish(backend, SPECIAL, absorb_space=name == "bpe")
+    mark_special(backend, SPECIAL)
+    return finish(backend, SPECIAL)
 
 
-def finish(backend: Any, special: SpecialTokens, absorb_space: bool = False) -> Tokenizer:
-    """Mark the special tokens, and record BERT's framing for other libraries to use."""
-    backend.add_special_tokens(list(astuple(special)))
+def mark_special(backend: Any, special: SpecialTokens) -> None:
+    known = [each.content for each in backend.get_added_tokens_decoder().values() if each.special]
     # In byte-level BPE a word's leading space is part of the piece that [MASK] stands for.
-    backend.add_special_tokens([tokenizers.AddedToken(special.mask, lstrip=absorb_space)])
-    tokenizer = Tokenizer(backend.to_str(), special)
-    backend.post_processor = processors.TemplateProcessing(
-        single=f"{special.start} $A {special.end}",
-        pair=f"{special.start} $A {special.end} $B:1 {special.end}:1",
-        special_tokens=[(special.start, tokenizer.start_id), (special.end, tokenizer.end_id)],
-    )
+    absorbs_space = isinstance(backend.decoder, decoders.ByteLevel)
+    backend.add_special_tokens([token for token in astuple(special) if token not in known])
+    if absorbs_space:
+        backend.add_special_tokens([tokenizers.AddedToken(special.mask, lstrip=True)])
+
+
+def finish(backend: Any, special: SpecialTokens) -> Tokenizer:
+    """It frames texts as BERT does, unless it has a way of its own that suits."""
+    if Framing.of(backend.post_processor) is None:
+        backend.post_processor = bert_processor(backend, special.start, special.end)
     return Tokenizer(backend.to_str(), special)
 
 
