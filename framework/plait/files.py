@@ -42,6 +42,23 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def replacing_by_name(target: Path) -> Iterator[Path]:
+    """`replacing`, for a library that makes the file itself, by way of private files beside it."""
+    scratch = target.with_name(f".{target.name}.scratch")
+    with _staging(target) as partial:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield scratch / target.name
+            (scratch / target.name).chmod(scratch.stat().st_mode & 0o666)  # as the umask has it
+            (scratch / target.name).replace(partial)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+@contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
     """A folder to fill, which appears as `target` once it is whole."""
     with _staging(target) as partial:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plait import (
+    Conversion,
     Direction,
     EncoderSpec,
     HeadKind,
@@ -34,6 +35,18 @@ _VOCABULARY: KeyTable = {
 }
 
 
+def heads_of(
+    family: str, vocabulary: KeyTable, sequence: KeyTable
+) -> dict[HeadKind, tuple[str, KeyTable]]:
+    """The other two kinds are one linear layer, by the same name, in BERT and all its kin."""
+    return {
+        HeadKind.VOCABULARY: (f"{family}ForMaskedLM", vocabulary),
+        HeadKind.SEQUENCE: (f"{family}ForSequenceClassification", sequence),
+        HeadKind.TOKEN: (f"{family}ForTokenClassification", {"output": "classifier"}),
+        HeadKind.SPAN: (f"{family}ForQuestionAnswering", {"output": "qa_outputs"}),
+    }
+
+
 class BertConversion(TransformerConversion):
     model_type = prefix = "bert"
     encoder_keys = {
@@ -51,45 +64,56 @@ class BertConversion(TransformerConversion):
         "layers.{}.output_norm": "encoder.layer.{}.output.LayerNorm",
         "pooler": "pooler.dense",
     }
-    heads = {
-        HeadKind.VOCABULARY: ("BertForMaskedLM", _VOCABULARY),
-        HeadKind.SEQUENCE: ("BertForSequenceClassification", {"output": "classifier"}),
-        HeadKind.TOKEN: ("BertForTokenClassification", {"output": "classifier"}),
-        HeadKind.SPAN: ("BertForQuestionAnswering", {"output": "qa_outputs"}),
-    }
+    heads = heads_of("Bert", _VOCABULARY, {"output": "classifier"})
     optional = ("encoder.pooler.", "head.next_sentence.")
-    input_names = ("input_ids", "token_type_ids", "attention_mask")
+    input_names: tuple[str, ...] = ("input_ids", "token_type_ids", "attention_mask")
     fixed = {
         "hidden_act": "gelu",
         "position_embedding_type": "absolute",
-        "type_vocab_size": 2,
         "add_cross_attention": False,
         "tie_word_embeddings": True,
     }
+    # Our other options, with their name and their default for each.
+    settings: dict[str, tuple[str, Any]] = {
+        "dropout": ("hidden_dropout_prob", 0.1),
+        "attention_dropout": ("attention_probs_dropout_prob", 0.1),
+        "norm_eps": ("layer_norm_eps", 1e-12),
+        "segment_types": ("type_vocab_size", 2),
+    }
+    pooler = "dense"  # what their classifier reads
+    causal_class: str | None = "BertLMHeadModel"
 
     def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], Direction]:
-        options = self.read_sizes(theirs) | {
-            "dropout": theirs.get("hidden_dropout_prob", 0.1),
-            "attention_dropout": theirs.get("attention_probs_dropout_prob", 0.1),
-            "norm_eps": theirs.get("layer_norm_eps", 1e-12),
-        }
+        options = self.read_sizes(theirs)
+        options |= {ours: theirs.get(key, usual) for ours, (key, usual) in self.settings.items()}
+        require(
+            self.causal_class or not theirs.get("is_decoder"),
+            f"config.json has is_decoder=True, and a {self.model_type} model is never causal.",
+        )
         return options, Direction.CAUSAL if theirs.get("is_decoder") else Direction.BIDIRECTIONAL
 
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         require(
-            kind is not HeadKind.SEQUENCE or (config.pooler == "dense" and not spec.causal),
-            "transformers' BERT pools with a dense layer over a bidirectional [CLS], and this "
-            f"model is {spec.direction} with encoder.pooler={config.pooler}. It cannot be "
-            "exported.",
+            kind is not HeadKind.SEQUENCE or (config.pooler == self.pooler and not spec.causal),
+            f"transformers' {self.model_type} classifies as a bidirectional model with "
+            f"encoder.pooler={self.pooler} does, and this model is {spec.direction} with "
+            f"encoder.pooler={config.pooler}. It cannot be exported.",
+        )
+        require(
+            self.causal_class or not spec.causal,
+            f"transformers' {self.model_type} is never causal, and this model is.",
+        )
+        require(
+            config.segment_types or "segment_types" not in self.settings,
+            f"transformers' {self.model_type} always has segments, and this model has none.",
         )
         theirs = self.write_common(config, spec)
         if kind is HeadKind.VOCABULARY and spec.causal:
-            theirs["architectures"] = ["BertLMHeadModel"]
+            theirs["architectures"] = [self.causal_class]
+        theirs |= {key: getattr(config, ours) for ours, (key, _) in self.settings.items()}
         return theirs | {
-            "intermediate_size": config.intermediate_size or 4 * config.hidden_size,
-            "hidden_dropout_prob": config.dropout,
-            "attention_probs_dropout_prob": config.attention_rate,
-            "layer_norm_eps": config.norm_eps,
+            self.sizes["intermediate_size"]: config.intermediate_size or 4 * config.hidden_size,
+            self.settings["attention_dropout"][0]: config.attention_rate,
             "is_decoder": spec.causal,
         }
 
@@ -120,27 +144,39 @@ class BertLayer(TransformerLayer):
 class Bert(Transformer):
     """BERT: learned positions and segments, post-norm layers, a dense pooler over [CLS]."""
 
-    conversion = BertConversion()
+    conversion: ClassVar[Conversion | None] = BertConversion()
 
     @dataclass
     class Config(TransformerConfig):
-        pass
+        segment_types: int = 2  # with fewer, the two texts of a pair are not told apart
 
-    def __init__(self, config: Config, spec: EncoderSpec) -> None:
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require(self.segment_types >= 0, "encoder.segment_types cannot be negative.")
+
+    def __init__(
+        self, config: Config, spec: EncoderSpec, first_position: int = 0, table_width: int = 0
+    ) -> None:
+        """Its kin may number positions from another row, or have narrower embeddings."""
         super().__init__(config, spec)
-        width = config.hidden_size
-        self.embedding = nn.Embedding(spec.vocab_size, width)
-        self.position_embedding = nn.Embedding(config.max_positions, width)
-        self.segment_embedding = nn.Embedding(2, width)
-        for table in (self.embedding, self.position_embedding, self.segment_embedding):
+        width, narrow = config.hidden_size, table_width or config.hidden_size
+        self.embedding = nn.Embedding(spec.vocab_size, narrow)
+        self.position_embedding = nn.Embedding(first_position + config.max_positions, narrow)
+        segments = config.segment_types
+        self.segment_embedding = nn.Embedding(segments, narrow) if segments else None
+        for table in filter(
+            None, (self.embedding, self.position_embedding, self.segment_embedding)
+        ):
             nn.init.normal_(table.weight, std=0.02)
-        self.embedding_norm = nn.LayerNorm(width, config.norm_eps)
+        self.embedding_norm = nn.LayerNorm(narrow, config.norm_eps)
+        self.widen = linear(narrow, width) if narrow != width else nn.Identity()
         self.layers = nn.ModuleList(BertLayer(config) for _ in range(config.num_layers))
         self.pooler = linear(width, width) if config.pooler == "dense" else None
-        self._start_by_looking_at_neighbours()
+        if narrow == width:
+            self._start_by_looking_at_neighbours(first_position)
 
     @torch.no_grad()
-    def _start_by_looking_at_neighbours(self) -> None:
+    def _start_by_looking_at_neighbours(self, first_position: int) -> None:
         """Aim two heads of each layer at adjacent tokens. Only the initial weights differ.
 
         From random weights, BERT spends thousands of steps finding out that order matters. So
@@ -152,13 +188,12 @@ class Bert(Transformer):
         waves = min(size, width // 4) // 2
         speeds = torch.pi * ((torch.arange(waves) + 0.5) / waves) ** 1.5
         angles = torch.outer(torch.arange(self.config.max_positions), speeds)
-        for table in (self.position_embedding, self.segment_embedding):
+        for table in filter(None, (self.position_embedding, self.segment_embedding)):
             table.weight.mul_(0.1)
-        self.position_embedding.weight[:, : 2 * waves] = 0.06 * torch.cat(
-            [angles.cos(), angles.sin()], 1
-        )
+        positions = self.position_embedding.weight[first_position:]
+        positions[:, : 2 * waves] = 0.06 * torch.cat([angles.cos(), angles.sin()], 1)
         if not self.causal:  # [CLS] sums up the text, so it starts by looking everywhere
-            self.position_embedding.weight[0] = 0
+            positions[0] = 0
         # The waves' squared length after the layer norm, and a gain for a peak score of 5.
         length = width / (1 + width * 0.02**2 / (max(waves, 1) * 0.06**2))
         gain = (5 * size**0.5 / length) ** 0.5
@@ -172,9 +207,13 @@ class Bert(Transformer):
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
         ids, segments = (each.flatten()[tokens.real] for each in (tokens.ids, tokens.segments))
-        summed = self.embedding(ids) + self.segment_embedding(segments)
+        summed = self.embedding(ids)
+        if self.segment_embedding is not None:
+            known = segments.clamp(max=self.config.segment_types - 1)
+            summed = summed + self.segment_embedding(known)
         summed = summed + self.position_embedding(columns)
-        return dropout(self.embedding_norm(summed), self.config.dropout, self.training)
+        normed = dropout(self.embedding_norm(summed), self.config.dropout, self.training)
+        return self.widen(normed)  # type: ignore[no-any-return]
 
     def finish_pooled(self, pooled: Tensor) -> Tensor:
         return pooled if self.pooler is None else torch.tanh(self.pooler(pooled))
@@ -182,4 +221,17 @@ class Bert(Transformer):
     def head_transform(self, task: str) -> nn.Module | None:
         if head_kind(task) is not HeadKind.VOCABULARY:
             return None
-        return Transform(self.hidden_size, self.hidden_size, self.config.norm_eps)
+        return Transform(self.hidden_size, self.embedding.embedding_dim, self.config.norm_eps)
+
+
+class PreClassifier(nn.Module):
+    """The dense layer with which BERT's kin start a classifier, where BERT has its pooler."""
+
+    def __init__(self, width: int, activation: nn.Module) -> None:
+        super().__init__()
+        # Not `dense`, or fine-tuning would start it from a vocabulary head's layer of that name.
+        self.hidden = linear(width, width)
+        self.activation = activation
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.activation(self.hidden(pooled))  # type: ignore[no-any-return]

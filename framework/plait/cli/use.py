@@ -14,7 +14,7 @@ from plait.console import say
 from plait.contract.registry import tasks
 from plait.contract.rows import Row
 from plait.errors import require
-from plait.interop.huggingface import export_model
+from plait.interop.exporting import export_model
 from plait.interop.opening import load, open_model
 from plait.model.predictor import Predictor
 

@@ -33,6 +33,7 @@ class Conversion(ABC):
     heads: dict[HeadKind, tuple[str, KeyTable]]  # their class name, and the head's keys
     optional: tuple[str, ...] = ()  # our modules that a checkpoint may lack, as name prefixes
     unused: tuple[str, ...] = ()  # their encoder's modules that we do without, as name prefixes
+    converts_tokenizer: bool = False  # its models always take theirs from `read_tokenizer`
     input_names: tuple[str, ...] = ("input_ids", "attention_mask")
 
     @abstractmethod

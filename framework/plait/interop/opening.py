@@ -8,7 +8,7 @@ import torch
 from plait.console import command
 from plait.errors import PlaitError, require
 from plait.interop.download import download
-from plait.interop.huggingface import import_model
+from plait.interop.importing import import_model
 from plait.model.folder import read_model
 from plait.model.model import Model
 from plait.model.predictor import Predictor

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import safetensors.torch
-
 from plait.errors import require
-from plait.files import new_folder, read_json, replacing, write_json, write_text
+from plait.files import new_folder, read_json, write_json, write_text
 from plait.model.blueprint import Blueprint
 from plait.model.model import Model
-from plait.model.weights import portable, read_tensors
+from plait.model.weights import read_tensors, write_tensors
 from plait.tokenization.loading import read_backend
 
 WEIGHTS = "model.safetensors"
@@ -23,8 +21,7 @@ def save_model(model: Model, folder: Path, step: int) -> None:
             save_model(model, partial, step)
         return
     about = {"origin": f"{model.blueprint.tokenizer.fingerprint} {step}"}  # one key: a fixed order
-    with replacing(folder / WEIGHTS) as file:
-        file.write(safetensors.torch.save(portable(model.weights()), about))
+    write_tensors(folder / WEIGHTS, model.weights(), about)
 
 
 def load_weights(model: Model, folder: Path) -> int:

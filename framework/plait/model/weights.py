@@ -4,11 +4,12 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from plait.errors import PlaitError, listing, require
+from plait.files import replacing_by_name
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -65,6 +66,21 @@ def load_strictly(
     )
     module.load_state_dict(own | tensors)
     return absent
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], about: dict[str, str]) -> None:
+    """Straight to the file, so that saving a large model takes no second copy of it."""
+    seen: set[int] = set()
+    apart = {}
+    for key, tensor in tensors.items():
+        address = tensor.untyped_storage().data_ptr()  # safetensors refuses shared memory
+        apart[key] = tensor.detach().to("cpu", copy=address in seen).contiguous()
+        seen.add(address)
+    with replacing_by_name(path) as partial:
+        try:
+            safetensors.torch.save_file(apart, partial, about)
+        except safetensors.SafetensorError as error:  # such as a full disk
+            raise OSError(str(error)) from None
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plait.contract.tokens import Tokens
+from plait.errors import require
 from plait.nn.layers import dropout
 
 GROUP_COST = 40_000  # padded query-key pairs that cost a CPU about as much as one more group
@@ -70,8 +71,12 @@ class Blocks(NamedTuple):
 class Packing:
     """How a batch's tokens are laid out. Built once, and shared by all layers."""
 
-    def __init__(self, tokens: Tokens, causal: bool, varlen: bool) -> None:
-        self.causal = causal
+    def __init__(
+        self, tokens: Tokens, causal: bool, varlen: bool, score_bias: Tensor | None = None
+    ) -> None:
+        """`score_bias`, (heads, time, time), is added to the scores of every row."""
+        self.causal, self.score_bias = causal, score_bias
+        varlen = varlen and score_bias is None  # that kernel takes none
         self.time = tokens.ids.shape[1]
         self.columns = tokens.real % self.time  # (tokens,) each one's place in its row
         self.bounds = F.pad(tokens.mask.sum(1).cumsum(0), (1, 0)).int() if varlen else None
@@ -94,10 +99,14 @@ class Packing:
     def bias(self, number: int, window: int | None, like: Tensor) -> Tensor | None:
         """What to add to a group's scores, so that each query sees only what it may."""
         if (number, window) not in self._biases:
-            allowed = self._allowed(self.groups[number], window, like.device)
-            self._biases[number, window] = (
-                None if allowed is None else torch.where(allowed, 0.0, -torch.inf).to(like.dtype)
-            )
+            group = self.groups[number]
+            allowed = self._allowed(group, window, like.device)
+            bias = None if allowed is None else torch.where(allowed, 0.0, -torch.inf)
+            if self.score_bias is not None:
+                require(window is None, "Local attention cannot be combined with a score bias.")
+                learned = self.score_bias[:, : group.time, : group.time]
+                bias = learned if bias is None else learned + bias
+            self._biases[number, window] = None if bias is None else bias.to(like.dtype)
         return self._biases[number, window]
 
     def _allowed(self, group: Group, window: int | None, device: torch.device) -> Tensor | None:
@@ -156,7 +165,7 @@ def attend(inputs: Sequence[Tensor], packing: Packing, rate: float, window: int 
                 scores += bias
             context = dropout(scores.softmax(-1), rate, True) @ value
         else:
-            plain = packing.causal and window is None
+            plain = packing.causal and window is None and packing.score_bias is None
             bias = None if plain else packing.bias(number, window, query)
             context = F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=plain)
         if blocks:

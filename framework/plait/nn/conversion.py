@@ -18,6 +18,7 @@ SIZES = {
 
 class TransformerConversion(Conversion):
     fixed: dict[str, Any]  # their settings of which we implement one value, their default
+    sizes = SIZES  # our options, and their names for them
 
     def read_sizes(self, theirs: dict[str, Any]) -> dict[str, Any]:
         for key, value in self.fixed.items():
@@ -26,7 +27,7 @@ class TransformerConversion(Conversion):
                 f"config.json has {key}={theirs.get(key)}, and Plait's {self.model_type} "
                 f"implements {key}={value} only.",
             )
-        return {ours: theirs[key] for ours, key in SIZES.items()}
+        return {ours: theirs[key] for ours, key in self.sizes.items()}
 
     def read_head(self, theirs: dict[str, Any], keys: set[str]) -> HeadKind | None:
         architecture = "".join(theirs.get("architectures") or [])
@@ -39,6 +40,6 @@ class TransformerConversion(Conversion):
         return HeadKind.VOCABULARY if vocabulary.get("bias") in keys else None
 
     def write_common(self, config: TransformerConfig, spec: EncoderSpec) -> dict[str, Any]:
-        theirs = self.fixed | {key: getattr(config, ours) for ours, key in SIZES.items()}
-        theirs |= {"num_attention_heads": config.heads}
+        theirs = self.fixed | {key: getattr(config, ours) for ours, key in self.sizes.items()}
+        theirs |= {self.sizes["num_heads"]: config.heads}
         return theirs | {"vocab_size": spec.vocab_size, "pad_token_id": spec.pad_id}

@@ -99,6 +99,10 @@ class Transformer(Encoder):
         """(real tokens, hidden)"""
         raise NotImplementedError
 
+    def score_bias(self, time: int) -> Tensor | None:
+        """(heads, queries, keys): what every layer adds to its attention scores."""
+        return None
+
     def finish(self, hidden: Tensor) -> Tensor:
         """What follows the last layer, token by token."""
         return hidden
@@ -145,7 +149,8 @@ class Transformer(Encoder):
 
     def _run(self, tokens: Tokens, wanted: Tensor | None) -> Tensor:
         """The last layer's output at the `wanted` real tokens, or at all of them."""
-        packing = Packing(tokens, self.causal, self._can_use_varlen(tokens))
+        bias = self.score_bias(tokens.ids.shape[1])
+        packing = Packing(tokens, self.causal, self._can_use_varlen(tokens), bias)
         hidden = self.embed(tokens, packing.columns)
         for layer in self.layers:
             inputs = hidden, packing, wanted if layer is self.layers[-1] else None

@@ -1,0 +1,81 @@
+"""Writing a model as a Hugging Face folder."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from plait.contract.conversion import Conversion, HeadKind
+from plait.contract.registry import encoders
+from plait.errors import PlaitError, require
+from plait.files import new_folder, write_json, write_text
+from plait.interop.conversions import HEAD_MARK, PAIRS_MARK, WEIGHT_FILES, checked, their_names
+from plait.model.model import Model
+from plait.model.weights import write_tensors
+from plait.tokenization.loading import ROLES
+
+
+def _their_config(model: Model, conversion: Conversion, kind: HeadKind) -> dict[str, Any]:
+    blueprint, task, tokenizer = model.blueprint, model.task, model.blueprint.tokenizer
+    _, options = encoders.configure(blueprint.encoder)
+    theirs: dict[str, Any] = {"model_type": conversion.model_type}
+    theirs["architectures"] = [conversion.heads[kind][0]]
+    theirs |= conversion.write_config(options, blueprint.encoder_spec, kind)
+    theirs |= {f"{key}_token_id": tokenizer.start_id for key in ("bos", "cls")}
+    theirs |= {f"{key}_token_id": tokenizer.end_id for key in ("eos", "sep")}
+    if blueprint.labels:
+        theirs["id2label"] = dict(enumerate(blueprint.labels))
+        theirs["label2id"] = {label: number for number, label in enumerate(blueprint.labels)}
+    if model.takes_pairs is not None:
+        theirs[PAIRS_MARK] = model.takes_pairs
+    if names := task.exported_buffers:
+        theirs[HEAD_MARK] = {name: model.head.get_buffer(name).tolist() for name in names}
+    return theirs | task.exported_config()
+
+
+def _input_names(theirs: dict[str, Any], conversion: Conversion) -> list[str]:
+    """transformers fails on a second segment for which the model has no vector."""
+    has_segments = theirs.get("type_vocab_size", 2) > 1
+    return [name for name in conversion.input_names if has_segments or name != "token_type_ids"]
+
+
+def export_model(model: Model, target: Path) -> None:
+    blueprint, conversion = model.blueprint, model.encoder.conversion
+    require(blueprint.task, "This model has no head, and is a Hugging Face model already.")
+    kind = model.head_kind
+    if conversion is None or kind is None or kind not in checked(conversion).heads:
+        obstacle = (
+            f"the {model.task.name} head" if conversion else f"the encoder {model.encoder.name}"
+        )
+        raise PlaitError(
+            f"transformers has no architecture identical to {obstacle}, so this model cannot be "
+            "exported. Use it through plait predict or plait.load."
+        )
+    require(
+        not target.exists() or (target.is_dir() and not any(target.iterdir())),
+        f"{target} already exists and is not an empty folder. Name a new one.",
+    )
+    theirs, tokenizer = _their_config(model, conversion, kind), blueprint.tokenizer
+    ours = model.encoder.state_dict(prefix="encoder.")
+    buffers = dict(model.encoder.named_buffers(prefix="encoder"))
+    named = {key for key in buffers if their_names(key, conversion, kind)}
+    named |= dict(model.encoder.named_parameters(prefix="encoder")).keys()
+    ours = {key: each for key, each in ours.items() if key in named}
+    head = {f"head.{key}": each for key, each in model.task.exported(model.head).items()}
+    tensors: dict[str, Tensor] = {}
+    for key, tensor in (ours | head).items():
+        if not (key in blueprint.untrained and key.startswith(conversion.optional)):
+            names = their_names(key, conversion, kind)
+            require(names, f"transformers has no place for {key}, so this cannot be exported.")
+            tensors |= dict(zip(names, tensor.chunk(len(names)), strict=True))
+    settings = {ROLES[role]: token for role, token in vars(tokenizer.special).items()} | {
+        # Their BertTokenizer would rebuild the pipeline with settings of its own.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": blueprint.max_length,
+        "model_input_names": _input_names(theirs, conversion),
+    }
+    with new_folder(target.resolve()) as folder:
+        write_json(folder / "config.json", theirs)
+        write_json(folder / "tokenizer_config.json", settings)
+        write_text(folder / "tokenizer.json", tokenizer.definition)
+        write_tensors(folder / WEIGHT_FILES[0], tensors, {"format": "pt"})
