@@ -1,0 +1,118 @@
+"""The optional library `transformers`: its configs and its tokenizers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from plait import PlaitError, require
+
+# What a config says of its files, its head or its last run, and not of the encoder. The choice of
+# an attention kernel goes too, since it can name code to fetch from the hub.
+_NOT_SETTINGS = {
+    *("model_type", "architectures", "transformers_version", "dtype", "torch_dtype", "vocab_size"),
+    *("id2label", "label2id", "num_labels", "problem_type", "finetuning_task", "tokenizer_class"),
+    *("return_dict", "output_attentions", "output_hidden_states", "gradient_checkpointing"),
+    *("sentence_transformers", "sbert_ce_default_activation_function", "transformers_weights"),
+    *("attn_implementation", "experts_implementation", "auto_map", "name_or_path"),
+}
+_TOKEN_KEYS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
+
+
+def library(need: str = "This") -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise PlaitError(
+            f"{need} needs the library transformers. Install Plait's extra for it: "
+            "pip install '.[transformers]' in Plait's folder, or pip install 'transformers>=5,<6' "
+            "sentencepiece protobuf."
+        ) from None
+    return transformers
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Silence the library, whose reports Plait gives itself, and turn its errors into refusals."""
+    logging = library().logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except PlaitError:
+        raise
+    except Exception as error:  # it raises every kind for a file that does not suit
+        cause = " ".join(str(error).split())[:300]
+        raise PlaitError(
+            f"transformers could not {what} ({type(error).__name__}: {cause})."
+        ) from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def config_class(model_type: str) -> Any:
+    transformers = library(f"A {model_type} model")
+    require(
+        model_type in transformers.CONFIG_MAPPING,
+        f"Neither Plait nor transformers {transformers.__version__} knows the model_type "
+        f"{model_type}. A newer transformers may.",
+    )
+    found = transformers.CONFIG_MAPPING[model_type]
+    is_masked = found in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    # One with parts of its own, or with no single width, reads pictures too.
+    if not is_masked or found.sub_configs or not hasattr(found(), "hidden_size"):
+        is_decoder = found in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        is_both = found in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        kind = (
+            "an encoder-decoder model"
+            if is_both
+            else "a decoder-only model"
+            if is_decoder
+            else None
+        )
+        raise PlaitError(f"{model_type} is {kind or 'of another kind'}. Plait loads text encoders.")
+    return found
+
+
+def settings_in(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in _NOT_SETTINGS and not key.startswith(("_", "plait_"))
+    }
+
+
+def their_config(model_type: str, settings: dict[str, Any], vocab_size: int) -> Any:
+    kind = config_class(model_type)
+    with refusing(f"read the settings of this {model_type} model"):
+        config = kind(**settings_in(settings), vocab_size=vocab_size)
+    for key in ("is_encoder_decoder", "is_decoder", "causal", "add_cross_attention"):
+        require(
+            not getattr(config, key, False),
+            f"This {model_type} model has {key}=True. Plait loads it only as a plain encoder.",
+        )
+    # Older releases had these for most models. Today's would pass over them without a word.
+    positions = settings.get("position_embedding_type")
+    require(
+        positions in (None, "absolute") or hasattr(kind(), "position_embedding_type"),
+        f"config.json has position_embedding_type={positions}, which transformers' {model_type} "
+        "does not implement.",
+    )
+    return config
+
+
+def convert_tokenizer(folder: Path) -> tuple[str, dict[str, Any]]:
+    transformers = library("Converting it")
+    with refusing("load the tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        require(
+            hasattr(tokenizer, "backend_tokenizer"),
+            f"{type(tokenizer).__name__} cuts text in Python, which no tokenizer.json reproduces.",
+        )
+    with refusing("save the tokenizer as a tokenizer.json"):
+        definition = tokenizer.backend_tokenizer.to_str()
+    settings = {key: getattr(tokenizer, key) for key in _TOKEN_KEYS}
+    return definition, settings | {"model_input_names": tokenizer.model_input_names}
