@@ -17,7 +17,7 @@ from plait.errors import PlaitError, require
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
     r"data\.(?!(streaming|header|encoding|unwrap|max_length|holdout|shuffle_rows|workers)$)\w+"
-    r"|run_dir|resume|trainer\.max_time|.*[._](path|label|revision)"
+    r"|run_dir|resume|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision)"
 )
 _OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input"}
 
@@ -90,6 +90,10 @@ def _exists(value: str) -> bool:
 
 
 def _text_value(key: str, value: str) -> str:
+    if key == "tokenizer.add" and value != "null":
+        listed = re.fullmatch(r"\[(.*)\]", value)
+        require(listed, f"tokenizer.add takes a list, as in 'tokenizer.add=[{value}]'.")
+        return f"[{','.join(quote(each.strip()) for each in _items(value[1:-1]))}]"
     if _exists(value):
         return quote(value)
     if value == "null":

@@ -80,6 +80,7 @@ class TokenizerConfig:
     lowercase: bool | None = None
     path: str | None = None
     revision: str | None = None
+    add: list[str] | None = None  # tokens of the user's own
 
     def __post_init__(self) -> None:
         require_choice("tokenizer", self.name, TOKENIZERS)

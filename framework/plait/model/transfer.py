@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from plait.contract.registry import encoders
-from plait.errors import listing, require
+from plait.errors import counted, listing, require
 from plait.model.model import Model
+from plait.tokenization.adding import old_pieces
 
 
 class Transfer(NamedTuple):
@@ -43,6 +45,20 @@ def _copy(tensors: dict[str, Tensor], source: Model, model: Model) -> None:
     model.load_state_dict(own | tensors)
 
 
+def _with_added_tokens(
+    tensors: dict[str, Tensor], source: Model, model: Model
+) -> dict[str, Tensor]:
+    """Each tensor that has a row for every token gains the mean of each new token's old pieces."""
+    first, stop = source.tokenizer.vocab_size, model.tokenizer.vocab_size
+    added = list(map(model.tokenizer.backend.id_to_token, range(first, stop)))
+    pieces, own, grown = old_pieces(source.tokenizer, added), model.state_dict(), {}
+    for key, tensor in tensors.items():
+        if added and tensor.ndim and len(own[key]) == len(tensor) + len(added):
+            means = torch.stack([tensor[each].mean(0) for each in pieces])
+            grown[key] = torch.cat([tensor[:first], means, tensor[first:]])  # then any spare rows
+    return tensors | grown
+
+
 def transfer(source: Model, model: Model) -> Transfer:
     """Copy the encoder, and what still applies of the head."""
     before, after = source.blueprint, model.blueprint
@@ -56,7 +72,7 @@ def transfer(source: Model, model: Model) -> Transfer:
         for key, each in source.weights().items()
         if key.startswith(kept) and key in own and key not in before.untrained
     }
-    _copy(tensors, source, model)
+    _copy(_with_added_tokens(tensors, source, model), source, model)
     sizes = {key: each.numel() for key, each in model.named_parameters()}
     new = tuple(key for key in sizes if key not in tensors)
     loaded = sum(size for key, size in sizes.items() if key in tensors)
@@ -65,6 +81,8 @@ def transfer(source: Model, model: Model) -> Transfer:
         what += f" and its {model.task.name} head"
     modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
     description = f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
+    if added := after.vocab_size - before.vocab_size:
+        description += f"; {counted(added, 'added token')}, from the mean of their old pieces"
     left = [key for key, _ in source.named_parameters() if key.startswith(kept) and key not in own]
     if kept_head and left:
         description += f"; left behind, for want of the option that made it: {listing(left)}"

@@ -20,12 +20,14 @@ from plait.model.folder import read_blueprint
 from plait.model.model import Model
 from plait.model.transfer import adjusted
 from plait.run.defaults import choose_length, choose_tokenizer
+from plait.tokenization.adding import add_tokens
 from plait.tokenization.learning import learn_tokenizer
 from plait.tokenization.loading import VOCABULARY_FILES, load_tokenizer
 
 
 def new_blueprint(config: Config, corpus: Corpus) -> Blueprint:
     tokenizer = named_tokenizer(config.tokenizer) or _learned_tokenizer(config, corpus)
+    tokenizer = add_tokens(tokenizer, config.tokenizer.add or ())
     direction = choose_direction(encoders[config.encoder["name"]], tasks[config.task["name"]])
     sizes = tokenizer.vocab_size, choose_length(config)
     return Blueprint(config.encoder, config.task, direction, tokenizer, *sizes)
@@ -33,11 +35,11 @@ def new_blueprint(config: Config, corpus: Corpus) -> Blueprint:
 
 def inherited_blueprint(config: Config, source: Model) -> Blueprint:
     saved, path, chosen = source.blueprint, config.encoder["path"], config.tokenizer
-    named = named_tokenizer(chosen)
+    named, is_plain = named_tokenizer(chosen), chosen == TokenizerConfig(add=chosen.add)
     require(
-        named.fingerprint == saved.tokenizer.fingerprint if named else chosen == TokenizerConfig(),
+        named.fingerprint == saved.tokenizer.fingerprint if named else is_plain,
         f"The weights of {path} work only with the tokenizer that they were trained with, which "
-        "is loaded with them. Leave out tokenizer= and tokenizer.*.",
+        "is loaded with them. Leave out tokenizer= and tokenizer.*, but for tokenizer.add.",
     )
     task = tasks[config.task["name"]]
     require(
@@ -46,7 +48,14 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
         f"trained as a {saved.direction} one. Choose another task, or train from scratch.",
     )
     changes = {key: each for key, each in config.encoder.items() if key not in SOURCE_KEYS}
-    blueprint = dataclasses.replace(saved, encoder=adjusted(source, changes), task=config.task)
+    tokenizer = add_tokens(saved.tokenizer, chosen.add or ())
+    blueprint = dataclasses.replace(
+        saved,
+        encoder=adjusted(source, changes),
+        task=config.task,
+        tokenizer=tokenizer,
+        vocab_size=saved.vocab_size + tokenizer.vocab_size - saved.tokenizer.vocab_size,
+    )
     return blueprint.with_length(choose_length(config, most=saved.max_length))
 
 

@@ -61,6 +61,8 @@ def with_plain_marks(definition: str, special: SpecialTokens) -> str:
 
 def add_tokens(tokenizer: Tokenizer, tokens: Sequence[str]) -> Tokenizer:
     """With an id for each of `tokens`, after all the others, unless it is one piece already."""
+    if not tokens:
+        return tokenizer
     backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
     new: dict[str, str] = {}  # by their normal form, since an uncased model has one for a and A
     known = []
