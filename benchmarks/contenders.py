@@ -17,6 +17,14 @@ import torch
 import torch.nn.functional as F
 
 
+def peak_memory() -> int:
+    """In bytes. On Linux, `ru_maxrss` starts from that of the process which started this one."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 class Turns:
     def __init__(self, device: str) -> None:
         self.device, self.left, self.tokens, self.started = device, 1, 0, time.perf_counter()
@@ -27,9 +35,7 @@ class Turns:
         self.tokens, self.left = self.tokens + tokens, self.left - 1
         if self.left:
             return
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
+        memory = peak_memory()
         if self.device == "cuda":
             torch.cuda.synchronize()
             memory = torch.cuda.max_memory_allocated()

@@ -78,12 +78,17 @@ def cases(options: argparse.Namespace) -> list[Case]:
         return [mlm("bert_tiny", 8, False, 1), mlm("bert_tiny", 2, True, 1, 512)]
     if on_gpu:
         return [mlm("bert_base", 256, False, 12), mlm("bert_base", 64, True, 12, 512)]
-    tuning = [
-        "encoder=pretrained",
-        f"encoder.path={options.model}",
-        "task=classification",
-        f"data.train={options.labelled}",
-    ]
+
+    def tuning(name: str, model: str, steps: int, variants: dict[str, dict[str, Any]]) -> Case:
+        overrides = ["encoder=pretrained", f"encoder.path={model}", "task=classification"]
+        overrides.append(f"data.train={options.labelled}")
+        peer = {"loop": "trainer_loop", "model": model}
+        return Case(f"{name} fine-tuning, batch 32", overrides, steps, peer, more | variants)
+
+    lora = {
+        "Plait, LoRA": {"extra": ["adapter=lora"]},
+        "Plait, LoRA, not recomputing": {"extra": ["adapter=lora", "adapter.recompute=false"]},
+    }
     rnn = [
         "encoder=basic_rnn",
         "encoder.hidden_size=200",
@@ -96,13 +101,9 @@ def cases(options: argparse.Namespace) -> list[Case]:
         *(mlm("bert_mini", 32, full, 1) for full in (False, True)),
         *(mlm("bert_base", 8, full, 1) for full in (False, True)),
         *(mlm("modernbert_mini", 32, full, 2) for full in (False, True)),
-        Case(
-            "MiniLM fine-tuning, batch 32",
-            tuning,
-            3,
-            {"loop": "trainer_loop", "model": options.model},
-            more,
-        ),
+        tuning("MiniLM", options.model, 3, {}),
+        tuning("DistilRoBERTa", "distilbert/distilroberta-base", 2, lora),
+        tuning("ALBERT (through transformers)", "albert/albert-base-v2", 1, {}),
         Case("basic_rnn LM, 2 × 200, batch 20 × 35", rnn, 15, {"loop": "rnn_loop"}, more),
     ]
 
@@ -234,6 +235,9 @@ class Contest:
                 peak = matrix_peak(self.device, mkl="MKL" in name)
                 rate = each.speed * flops_per_token(case.peer, self.vocab_size, self.lengths)
                 note += f", {rate / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
+            if "LoRA" in name:
+                share = each.turns[-1]["memory"] / self.contenders["Plait"].turns[-1]["memory"]
+                note += f", in {share:.0%} of full fine-tuning's memory"
             work, memory = case.name * (name == "Plait"), each.turns[-1]["memory"] / 1e9
             print(f"| {work} | {name} | {each.speed:,.0f} | {memory:.2f} | {note} |", flush=True)
 
