@@ -3,6 +3,7 @@ defaults:
   - defaults
   - encoder: bert
   - task: mlm
+  - adapter: none
   - tokenizer: auto
   - optim: adamw
   - sweep: grid

@@ -82,7 +82,7 @@ def register():
 
     import plait
 
-    registries = plait.encoders, plait.tasks, plait.optimizers, plait.schedules
+    registries = plait.encoders, plait.tasks, plait.adapters, plait.optimizers, plait.schedules
     before = {registry: registry.names() for registry in registries}
     yield lambda registry, name, plugin: registry.register(name)(plugin)
     for registry, names in before.items():

@@ -132,7 +132,7 @@ def _take_apart(config: Any, kind: HeadKind) -> TheirHead | None:
 
 
 def _keep_only_what_is_used(model: nn.Module, logits: Tensor) -> None:
-    logits.sum().backward()  # type: ignore[no-untyped-call]
+    logits.sum().backward()
     for module in list(model.modules()):
         for name, parameter in list(module.named_parameters(recurse=False)):
             if parameter.grad is None:

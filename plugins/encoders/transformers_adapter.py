@@ -62,7 +62,7 @@ class _OwnConversion:
 class Transformers(Encoder):
     """Any encoder of the library transformers, which must be installed."""
 
-    conversion = _OwnConversion()  # type: ignore[assignment]
+    conversion = _OwnConversion()
 
     @dataclass
     class Config:

@@ -12,7 +12,15 @@ from typing import Any
 from plait.checks.runner import run_checks
 from plait.contract.discovery import discover, failures
 from plait.contract.encoder import Encoder
-from plait.contract.registry import PRETRAINED, config_class, encoders, optimizers, schedules, tasks
+from plait.contract.registry import (
+    PRETRAINED,
+    adapters,
+    config_class,
+    encoders,
+    optimizers,
+    schedules,
+    tasks,
+)
 from plait.contract.task import Task
 from plait.errors import PlaitError, RunFailed, require
 from plait.source_code import origin
@@ -22,7 +30,7 @@ TEMPLATES = Path(__file__).parent.parent / "templates"
 
 def plugins(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.parse_args(arguments)
-    for registry in (encoders, tasks, optimizers, schedules):
+    for registry in (encoders, tasks, adapters, optimizers, schedules):
         print(f"{registry.kind}s")
         for name in registry.names():
             try:

@@ -29,7 +29,7 @@ COMMANDS = {
     "encode": ("use", "print a vector for each input"),
     "export": ("use", "write a folder that transformers loads"),
     "data": ("inspect", "print the training rows as they are read"),
-    "plugins": ("authoring", "list the encoders, tasks, optimisers and schedules"),
+    "plugins": ("authoring", "list the encoders, tasks, adapters, optimisers and schedules"),
     "new": ("authoring", "write a working plugin to start from"),
     "check": ("authoring", "test that a plugin keeps the contract"),
 }

@@ -35,7 +35,7 @@ from plait.contract.registry import PRETRAINED
 from plait.contract.structure import escape, flatten, names_of, structure
 from plait.errors import PlaitError, require, suggest
 
-GROUPS = ("encoder", "task", "tokenizer", "optim", "sweep", "experiment")
+GROUPS = ("encoder", "task", "adapter", "tokenizer", "optim", "sweep", "experiment")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +68,7 @@ def hydra_for(request: Request) -> Hydra:
     store = ConfigStore.instance()
     store.store("defaults", as_dict(Config()))
     store.store(PRETRAINED, {"name": PRETRAINED, "path": None}, group="encoder")
+    store.store("none", {}, group="adapter")
     for group, names in (("tokenizer", TOKENIZERS), ("sweep", SAMPLERS)):
         for name in names:
             store.store(name, {"name": name}, group=group)
@@ -91,8 +92,10 @@ def hydra_overrides(hydra: Hydra, request: Request) -> list[str]:
             raise PlaitError(f"Plait does not take {key}. Use {MOVED_KEYS[key]}.")
         if override.startswith("~"):
             rewritten.append(override)
+        elif (key, value) == ("adapter", "null"):
+            rewritten.append("adapter=none")
         elif options := hydra.config_loader.get_group_options(key):
-            if key in GROUPS and value not in (*options, "null"):
+            if key in GROUPS and value not in options:
                 explain_failure(value)
                 raise PlaitError(f"There is no {key} called {value}. {suggest(value, options)}")
             rewritten.append(override.lstrip("+") if key in GROUPS else override)
@@ -134,6 +137,7 @@ def compose(request: Request) -> Config:
     filled = {
         "task": plugin_keys.task_options(config.task),
         "encoder": plugin_keys.encoder_options(config.encoder),
+        "adapter": plugin_keys.adapter_options(config.adapter),
         "data.columns": plugin_keys.chosen_columns(columns, config.task["name"]),
         "optim.options": plugin_keys.optim_options(
             dataclasses.replace(config.optim, options=options)

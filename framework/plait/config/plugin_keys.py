@@ -6,6 +6,7 @@ from plait.config.schema import DataConfig, OptimConfig
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.registry import (
     PRETRAINED,
+    adapters,
     config_class,
     encoders,
     optimizers,
@@ -53,6 +54,11 @@ def encoder_options(values: dict[str, Any]) -> dict[str, Any]:
 def task_options(values: dict[str, Any]) -> dict[str, Any]:
     require("name" in values, "No task is chosen. Add task=NAME.")
     return tasks.complete(values)
+
+
+def adapter_options(values: dict[str, Any]) -> dict[str, Any]:
+    require(not values or "name" in values, "No adapter is chosen. Add adapter=NAME, such as lora.")
+    return values and adapters.complete(values)
 
 
 def chosen_columns(values: dict[str, Any], task: str) -> dict[str, Any]:

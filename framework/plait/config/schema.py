@@ -216,6 +216,7 @@ class SweepConfig:
 class Config:
     encoder: dict[str, Any] = field(default_factory=dict)  # a plugin's `name` and its options
     task: dict[str, Any] = field(default_factory=dict)
+    adapter: dict[str, Any] = field(default_factory=dict)  # empty if there is none
     data: DataConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)

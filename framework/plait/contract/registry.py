@@ -1,4 +1,4 @@
-"""The registries of encoders, tasks, optimisers and schedules."""
+"""The registries of encoders, tasks, adapters, optimisers and schedules."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from hydra.core.config_store import ConfigStore
 
+from plait.contract.adapter import Adapter
 from plait.contract.conversion import Conversion, HeadKind
 from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder import Encoder
@@ -16,7 +17,7 @@ from plait.contract.task import Task
 from plait.errors import PlaitError, require, suggest
 from plait.source_code import origin
 
-Plugin = TypeVar("Plugin", Encoder, Task, Optimizer, Schedule)
+Plugin = TypeVar("Plugin", Encoder, Task, Adapter, Optimizer, Schedule)
 Class = TypeVar("Class", bound=type)
 
 PRETRAINED = "pretrained"  # not a plugin: it stands for whichever encoder a saved model names
@@ -132,6 +133,7 @@ def _vet_task(task: type[Task]) -> None:
 
 encoders: Registry[Encoder] = Registry("encoder", "encoder")
 tasks: Registry[Task] = Registry("task", "task", _vet_task)
+adapters: Registry[Adapter] = Registry("adapter", "adapter")
 optimizers: Registry[Optimizer] = Registry("optimizer", "optim")
 schedules: Registry[Schedule] = Registry("schedule", "optim")
 

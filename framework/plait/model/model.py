@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from plait.contract.adapter import Adapter
 from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder, EncoderOutput, blocks_of
 from plait.contract.field import Fields, has_targets
@@ -18,7 +19,7 @@ from plait.errors import require
 from plait.model.blueprint import Blueprint
 from plait.model.inputs import Inputs, rows_of
 from plait.model.sentence_recipe import SentenceRecipe
-from plait.model.weights import load_strictly
+from plait.model.weights import load_strictly, portable
 
 PARTS = "parts."
 
@@ -37,6 +38,8 @@ class Model(nn.Module):
         self.absent: tuple[str, ...] = ()  # parameters that the loaded checkpoint did not hold
         self.recipe: SentenceRecipe | None = None  # of a published embedding model
         self.takes_pairs: bool | None = False  # None if a published model does not say
+        self.adapter: Adapter | None = None  # during a run alone
+        self.adapter_start: dict[str, Tensor] = {}  # its tensors, as they change nothing
         self.frozen_parts: list[nn.Module] = []
         plugin, config = encoders.configure(blueprint.encoder)
         plugin.validate(config, blueprint.encoder_spec)
@@ -129,6 +132,12 @@ class Model(nn.Module):
             if not any(each.requires_grad for each in part.parameters()):
                 self.frozen_parts.append(part.eval())
 
+    def add_adapter(self, adapter: Adapter) -> None:
+        plain = set(self.state_dict())
+        adapter.attach(self.encoder, blocks_of(self.encoder))
+        added = {key: each for key, each in self.state_dict().items() if key not in plain}
+        self.adapter, self.adapter_start = adapter, portable(added)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for part in self.frozen_parts:
@@ -136,10 +145,18 @@ class Model(nn.Module):
         return self
 
     def weights(self) -> dict[str, Tensor]:
-        """What a model folder holds: all but the task's parts."""
-        return {key: each for key, each in self.state_dict().items() if not key.startswith(PARTS)}
+        """What a model folder holds: all but the task's parts, and any adapter merged."""
+        tensors = {
+            key: each
+            for key, each in self.state_dict().items()
+            if not key.startswith(PARTS) and key not in self.adapter_start
+        }
+        merged = self.adapter.merged(self.encoder) if self.adapter else {}
+        return tensors | {f"encoder.{key}": each for key, each in merged.items()}
 
     def load_weights(self, tensors: dict[str, Tensor], source: object, parts: bool = False) -> None:
+        """Those of a model folder or, with `parts`, all that a checkpoint holds."""
+        tensors = tensors if parts else self.adapter_start | tensors
         if self.blueprint.task:
             head = {
                 key.removeprefix("head."): each

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import Config, TokenizerConfig
-from plait.contract.encoder import Encoder
 from plait.contract.registry import tasks
 from plait.contract.task import Defaults
 from plait.data.corpus import uses_sample
+from plait.model.model import Model
 
 SAMPLE_VOCABULARY = 4096
 SAMPLE_EPOCHS = 2  # a few minutes on two cores
@@ -49,7 +49,7 @@ def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
     return 1 if config.trainer.fast_dev_run else min(filter(None, limits))
 
 
-def choose_rate(config: Config, encoder: Encoder) -> float:
+def choose_rate(config: Config, model: Model) -> float:
     if config.optim.lr is not None:
         return config.optim.lr
     pretrained = config.is_pretrained
@@ -57,7 +57,8 @@ def choose_rate(config: Config, encoder: Encoder) -> float:
     if rate is None and config.optim.freeze_encoder:
         rate = HEAD_RATE
     if rate is None:
-        rate = encoder.learning_rate(pretrained) * _of_task(config).rate_factor
+        rate = model.encoder.learning_rate(pretrained) * _of_task(config).rate_factor
+        rate *= model.adapter.rate_factor if model.adapter else 1
     return float(f"{rate:.2g}")
 
 

@@ -1,5 +1,6 @@
 """From a config to a plan. Each stage reads only what the stages before it returned."""
 
+import gc
 import os
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from torch import nn
 from plait.config.schema import Config, with_values
 from plait.console import say
 from plait.contract.field import has_targets
+from plait.contract.registry import adapters
 from plait.contract.task import main_metric
 from plait.data.cache import trim_cache
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, reading_of
@@ -45,6 +47,9 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     model = Model(replace(blueprint, columns=corpus.whole_train.columns))
     examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
     new = _fill(model, config, source, checkpoint, examples["train"])
+    if source:
+        del source
+        gc.collect()  # its layers refer to themselves, and training has a use for their memory
 
     train, lanes = examples["train"], model.task.carries_state(model.encoder)
     batches = BatchPlan(train.take, len(train), config.batch_size, config.seed, lanes)
@@ -59,7 +64,7 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     chosen = {
         "data.max_length": blueprint.max_length,
         "tokenizer": defaults.choose_tokenizer(config),
-        "optim.lr": defaults.choose_rate(config, model.encoder),
+        "optim.lr": defaults.choose_rate(config, model),
         "trainer.max_epochs": epochs,
         "trainer.val_check_interval": interval,
         "monitor": monitor,
@@ -69,8 +74,11 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     is_version_1 = corpus.data_version == 1
     layers = _version_1_layers(model) if is_version_1 else _layers(model, config)
     unreached = _freeze(model, examples, new, tries_training=not is_version_1)
-    if config.optim.freeze_encoder:  # only now: what the head learns to read is part of the model
-        model.encoder.requires_grad_(False)
+    is_frozen = bool(config.optim.freeze_encoder or config.adapter)
+    # Only now: what the head learns to read is part of the model.
+    for name, parameter in model.encoder.named_parameters("encoder"):
+        if is_frozen and name not in model.adapter_start:
+            parameter.requires_grad_(False)
     if config.compile:
         model.encoder.compile_layers()
     return Plan(
@@ -83,7 +91,7 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
         validation_interval=interval or in_epochs,
         monitor=monitor,
         layers=layers,
-        unreached=() if config.optim.freeze_encoder or is_version_1 else unreached,
+        unreached=() if is_frozen or is_version_1 else unreached,
     )
 
 
@@ -123,6 +131,9 @@ def _fill(
     shown = train.sample(whole=has_targets(model.fields))  # rare labels count too
     model.task.initialise(model.head, shown, not kept_head)
     model.add_parts()
+    if config.adapter:
+        plugin, options = adapters.configure(config.adapter)
+        model.add_adapter(plugin(options))
     if not checkpoint:
         return new
     model.load_weights(checkpoint["weights"], "the checkpoint", parts=True)

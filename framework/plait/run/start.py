@@ -80,6 +80,11 @@ def check(config: Config) -> None:
         direction = choose_direction(encoder, tasks[config.task["name"]])
         size = config.tokenizer.vocab_size or 1
         encoder.validate(options, EncoderSpec(size, choose_length(config), direction))
+    require(
+        not config.adapter or (config.is_pretrained and not config.optim.freeze_encoder),
+        f"adapter={config.adapter.get('name')} changes a pretrained encoder. It needs "
+        "encoder=pretrained, and no optim.freeze_encoder.",
+    )
     reading = reading_of(config)
     if uses_sample(data) and not reading.chosen():
         try:
