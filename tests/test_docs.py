@@ -75,7 +75,8 @@ def test_the_reference_names_every_key():
 
 
 @pytest.mark.parametrize(
-    "public", [plait.Task, plait.Field, plait.Encoder, plait.Optimizer, plait.Conversion]
+    "public",
+    [plait.Task, plait.Field, plait.Encoder, plait.Adapter, plait.Optimizer, plait.Conversion],
 )
 def test_every_member_that_a_plugin_may_use_is_documented(public):
     text = "".join((ROOT / "docs" / name).read_text() for name in ("plugins.md", "tasks.md"))
