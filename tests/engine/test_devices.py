@@ -27,6 +27,11 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(encoder, task):
     assert step_on_meta(encoder, task).embedding.weight.grad.is_meta
 
 
+@pytest.mark.parametrize("encoder", ["roberta", "distilbert", "electra", "mpnet"])
+def test_a_step_of_berts_kin_does_too(encoder):
+    assert step_on_meta(encoder, "classification").embedding.weight.grad.is_meta
+
+
 def test_a_crfs_step_does_too():
     assert step_on_meta(
         "bert", "token_classification", "task.crf=true"

@@ -24,7 +24,7 @@ def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trai
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
+@pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert", "mpnet"])
 def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     common = "encoder.dropout=0", "optim.eps=1e-4"

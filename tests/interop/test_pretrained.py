@@ -195,7 +195,7 @@ def test_a_checkpoint_without_a_head_does_not_predict(published, cli, corpora):
         ({"num_hidden_layers": 3}, ["do not fit", "missing"]),
         ({"intermediate_size": 64}, ["do not fit", "wrong shape"]),
         ({"vocab_size": 9000}, ["tokenizer", "9,000"]),
-        ({"model_type": "roberta"}, ["roberta", "bert, modernbert"]),
+        ({"model_type": "electra"}, ["do not fit", "missing"]),
         ({"hidden_act": "relu"}, ["hidden_act"]),
         ({"position_embedding_type": "relative_key"}, ["position_embedding_type"]),
         ({"auto_map": {"AutoModel": "x.Y"}}, ["never runs"]),

@@ -8,9 +8,52 @@ import torch
 import transformers
 
 import plait
+from checkpoints import HEADS, assert_agrees
 from helpers import train
 
 pytestmark = pytest.mark.download
+TEXTS = [
+    "Crème brûlée at the naïve cafe\u0301, ﬁne １２",
+    "I ❤️ it 😀👍🏽 ",
+    "送餐很快，味道不错。",
+    "  two  spaces,\ta tab\nand ``quotes''",
+    "It rained for days. " * 150,
+]
+PAIRS = [*zip(TEXTS[:4], TEXTS[:0:-1], strict=True), (TEXTS[4] + "Then", TEXTS[4])]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google/bert_uncased_L-2_H-128_A-2",
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-cased",
+        "google-bert/bert-base-chinese",
+        "answerdotai/ModernBERT-base",
+        "distilbert/distilbert-base-uncased",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "distilbert/distilbert-base-cased-distilled-squad",
+        "distilbert/distilroberta-base",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "albert/albert-base-v2",
+        "dslim/bert-base-NER",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "intfloat/e5-small-v2",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ],
+)
+def test_ids_states_and_logits_are_those_of_transformers(name):
+    model = plait.load(name, "cpu").model
+    task = model.task.name if model.blueprint.task else "mlm"
+    if model.blueprint.max_length > 512:
+        model = plait.load(name, "cpu", max_length=512).model
+    for rows in (TEXTS, PAIRS):
+        assert_agrees(model, name, "", rows)
+    if task != "mlm":  # a vocabulary's logits are large, and its probabilities are compared below
+        assert_agrees(model, name, HEADS.get(task, "SequenceClassification"), PAIRS)
 
 
 @pytest.mark.parametrize(
@@ -20,6 +63,11 @@ pytestmark = pytest.mark.download
         ("google-bert/bert-base-uncased", "The capital of France is [MASK]."),
         ("google-bert/bert-base-cased", "The capital of France is [MASK]."),
         ("google-bert/bert-base-chinese", "中国的首都是[MASK]京。"),
+        ("distilbert/distilbert-base-uncased", "The capital of France is [MASK]."),
+        ("distilbert/distilroberta-base", "The capital of France is <mask>."),
+        ("FacebookAI/roberta-base", "The capital of France is <mask>."),
+        ("FacebookAI/xlm-roberta-base", "中国的首都是<mask>。"),
+        ("albert/albert-base-v2", "The capital of France is [MASK]."),
         (
             "answerdotai/ModernBERT-base",
             "It rained for days. " * 50 + "The capital of France is [MASK].",
@@ -41,6 +89,7 @@ def test_masked_word_probabilities(name, text):
     [
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "sentence-transformers/all-mpnet-base-v2",
         "intfloat/e5-small-v2",
     ],
 )
@@ -88,3 +137,19 @@ def test_a_published_tagger_finds_what_its_pipeline_finds():
     sentence = "Angela Merkel met the World Health Organization in New York and in Buenos Aires. "
     found = [each["text"] for each in model.predict([sentence * 40])[0]["entities"]]
     assert found == ["Angela Merkel", "World Health Organization", "New York", "Buenos Aires"] * 40
+
+
+def test_a_model_with_xlm_rs_tokenizer_agrees_with_its_export_on_pairs(corpora, cli):
+    name = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    settings = "encoder=pretrained", f"encoder.path={name}", *corpora["regression"]
+    run = train(*settings, "trainer.max_steps=1", "optim.freeze_encoder=true")
+    cli("export", run.run_dir, "out")
+    assert_agrees(plait.load(run.run_dir, "cpu").model, "out", "SequenceClassification", PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("openai-community/gpt2", "decoder-only"), ("google-t5/t5-small", "encoder-decoder")],
+)
+def test_what_is_no_encoder_is_refused(name, words, cli):
+    assert cli("predict", name, "a").refuses(words)

@@ -27,6 +27,8 @@ SPECIAL = dict.fromkeys(
 PEERS = {
     "bert": lambda: transformers.BertConfig(**SIZES),
     "causal bert": lambda: transformers.BertConfig(**SIZES, is_decoder=True),
+    "causal roberta": lambda: transformers.RobertaConfig(**SIZES, is_decoder=True),
+    "mpnet": lambda: transformers.MPNetConfig(**SIZES),
     "modernbert": lambda: transformers.ModernBertConfig(**SIZES, **SPECIAL, local_attention=16),
 }
 LENGTHS = (150, 140, 9, 30, 30, 7, 1)  # past the local window, and in several groups
@@ -44,7 +46,7 @@ def test_outputs_and_gradients_match(kind):
     rows = random_rows(*LENGTHS)
     tokens = Tokens.pad(rows, segments=[[n > 4 for n in range(len(row))] for row in rows])
     assert len(attention.Packing(tokens, False, False).groups) > 1
-    segments = {} if kind == "modernbert" else {"token_type_ids": tokens.segments}
+    segments = {} if kind in ("modernbert", "mpnet") else {"token_type_ids": tokens.segments}
     expected, found = peer(tokens.ids, tokens.mask.long(), **segments), ours(tokens)
     pairs = [(found.sequence_output[tokens.mask], expected.last_hidden_state[tokens.mask])]
     pairs += [(found.pooled_output, expected.pooler_output)] if kind == "bert" else []
@@ -64,7 +66,7 @@ def test_outputs_and_gradients_match(kind):
         )
 
 
-@pytest.mark.parametrize("name", ["bert", "modernbert"])
+@pytest.mark.parametrize("name", ["bert", "modernbert", "mpnet"])
 @pytest.mark.parametrize("direction", Direction)
 def test_attention_written_out_for_dropout_equals_the_fused_kernel(name, direction):
     encoder = encoder_for(name, direction, dropout=0.0, attention_dropout=1e-9)  # drops nothing
