@@ -51,6 +51,7 @@ class Lora(Adapter):
     """A low-rank update of each of the encoder's linear layers."""
 
     rate_factor = 10.0
+    speed_options = ("recompute",)
 
     @dataclass
     class Config:
@@ -83,5 +84,6 @@ class Lora(Adapter):
             assert isinstance(lora, LowRank)
             # Saving may come under autocast, which would round the weights.
             with torch.autocast(layer.weight.device.type, enabled=False):
-                weights[f"{name}.weight"] = layer.weight.addmm(lora.up, lora.down, alpha=lora.scale)
+                weight = layer.weight.addmm(lora.up, lora.down, alpha=lora.scale)
+            weights[f"{name}.weight"] = weight.cpu()  # a GPU may have no room for them all
         return weights

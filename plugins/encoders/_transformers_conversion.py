@@ -91,7 +91,7 @@ class OneModel(AnyModel):
             - (0 if padding is None else padding + 1),
             "dropout": max(rates, default=0.0),
             "pooler": self.pooler or "cls",
-            "settings": settings,
+            "published": settings,
         }, Direction.BIDIRECTIONAL
 
     @functools.cached_property
@@ -115,7 +115,8 @@ class OneModel(AnyModel):
         own, unexpected = self._load("AutoModel", folder, **pooler_option(self.config, True))
         parts = tuple(f"{name}." for name, _ in self.outline.named_children())
         for key in (each.removeprefix(f"{self.prefix}.") for each in unexpected):
-            if key.startswith(parts) and key not in own:  # for the core to refuse by name
+            # These are for the core to refuse by name. mDeBERTa's `_weight` is only a spare copy.
+            if key.startswith(parts) and key not in own and not key.endswith("._weight"):
                 own[key] = torch.empty(0)
         return tensors | {f"{self.prefix}.{key}": each for key, each in own.items()}
 

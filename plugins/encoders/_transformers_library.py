@@ -1,11 +1,15 @@
 """The optional library `transformers`: its configs and its tokenizers."""
 
-from collections.abc import Iterator
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from plait import PlaitError, require
+from plait import PlaitError, require, require_choice
 
 # What a config says of its files, its head or its last run, and not of the encoder. The choice of
 # an attention kernel goes too, since it can name code to fetch from the hub.
@@ -33,11 +37,19 @@ def library(need: str = "This") -> Any:
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
-    """Silence the library, whose reports Plait gives itself, and turn its errors into refusals."""
-    logging = library().logging
+    """Silence the library, whose reports Plait gives itself, and turn its errors into refusals.
+
+    Where `trust_remote_code` does not reach, it would ask whether to run a repository's code. With
+    no time for an answer, it refuses.
+    """
+    logging, remote = (
+        library().logging,
+        importlib.import_module("transformers.dynamic_module_utils"),
+    )
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    seconds, remote.TIME_OUT_REMOTE_CODE = remote.TIME_OUT_REMOTE_CODE, 0  # type: ignore[attr-defined]
     try:
         yield
     except PlaitError:
@@ -48,6 +60,7 @@ def refusing(what: str) -> Iterator[None]:
             f"transformers could not {what} ({type(error).__name__}: {cause})."
         ) from None
     finally:
+        remote.TIME_OUT_REMOTE_CODE = seconds  # type: ignore[attr-defined]
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
@@ -61,20 +74,33 @@ def config_class(model_type: str) -> Any:
         f"{model_type}. A newer transformers may.",
     )
     found = transformers.CONFIG_MAPPING[model_type]
-    is_masked = found in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    # One with parts of its own, or with no single width, reads pictures too.
-    if not is_masked or found.sub_configs or not hasattr(found(), "hidden_size"):
-        is_decoder = found in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        is_both = found in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-        kind = (
-            "an encoder-decoder model"
-            if is_both
-            else "a decoder-only model"
-            if is_decoder
-            else None
+    if found not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        require(
+            found not in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+            f"{model_type} is an encoder-decoder model. Plait loads encoders.",
         )
-        raise PlaitError(f"{model_type} is {kind or 'of another kind'}. Plait loads text encoders.")
+        require(
+            found not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+            f"{model_type} is a decoder-only model. Plait loads encoders.",
+        )
+    require(
+        found in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        # One with parts of its own, or with no single width, reads pictures too.
+        and not found.sub_configs
+        and hasattr(found(), "hidden_size"),
+        f"{model_type} is of another kind. Plait loads encoders of text alone.",
+    )
     return found
+
+
+def require_known_settings(model_type: str, keys: Iterable[str]) -> None:
+    """Their configs take any key. Some that a model reads are named only in its code."""
+    kind = config_class(model_type)
+    known = [*settings_in(kind().to_dict()), *kind.attribute_map]
+    source = inspect.getsource(sys.modules[library().MODEL_MAPPING[kind].__module__])
+    known += re.findall(r"""getattr\([\w.]*config, ["'](\w+)""", source)
+    for key in keys:
+        require_choice("encoder.settings", key, sorted(set(known)))
 
 
 def settings_in(values: dict[str, Any]) -> dict[str, Any]:

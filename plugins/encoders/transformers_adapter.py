@@ -24,13 +24,19 @@ from plait import (
 
 from ._transformers_conversion import AnyModel, OneModel, is_dropout, pooler_option, takes_segments
 from ._transformers_heads import their_head
-from ._transformers_library import config_class, library, refusing, their_config
+from ._transformers_library import (
+    config_class,
+    library,
+    refusing,
+    require_known_settings,
+    their_config,
+)
 
 CALL_COST = 48  # tokens that cost a CPU about as much as one more pass over the layers' weights
 
 
 def _build_config(config: "Transformers.Config", spec: EncoderSpec) -> Any:
-    """`settings` come first. A published model's give every value, the sizes too."""
+    """For a published model, the sizes only describe what its own config gives."""
     usual = config_class(config.model_type)()
     sizes = {
         "hidden_size": config.hidden_size,
@@ -44,7 +50,9 @@ def _build_config(config: "Transformers.Config", spec: EncoderSpec) -> Any:
     values = {usual.attribute_map.get(key, key): value for key, value in sizes.items()}
     values = {key: value for key, value in values.items() if key in known}
     values |= {key: config.dropout for key, value in known.items() if is_dropout(key, value)}
-    return their_config(config.model_type, values | config.settings, spec.vocab_size)
+    return their_config(
+        config.model_type, values | config.published | config.settings, spec.vocab_size
+    )
 
 
 def _project(layer: nn.Linear, input: Tensor) -> Tensor:
@@ -74,6 +82,7 @@ class Transformers(Encoder):
         pooler: str | None = None  # what their classifier reads, unless set
         gradient_checkpointing: bool = False
         settings: dict[str, Any] = field(default_factory=dict)  # any others of their config
+        published: dict[str, Any] = field(default_factory=dict)  # an imported model's whole config
 
         def __post_init__(self) -> None:
             require_positive("encoder.", self, "hidden_size", "num_layers", "max_positions")
@@ -165,15 +174,16 @@ class Transformers(Encoder):
     def adjusted(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         if "dropout" not in changes:
             return saved | changes
-        settings = {
-            key: changes["dropout"] if is_dropout(key, value) else value
-            for key, value in saved["settings"].items()
+        rate = changes["dropout"]
+        replaced = {
+            part: {key: rate if is_dropout(key, n) else n for key, n in saved[part].items()}
+            for part in ("published", "settings")
         }
-        return saved | changes | {"settings": settings}
+        return saved | changes | replaced
 
     @classmethod
     def validate(cls, config: Config, spec: EncoderSpec) -> None:
-        config_class(config.model_type)
+        require_known_settings(config.model_type, config.settings)
         require(
             spec.max_length <= config.max_positions,
             f"data.max_length={spec.max_length} is longer than the encoder's "

@@ -16,7 +16,7 @@ from plait.checks import encoder as alone
 from plait.checks import pairing as together
 from plait.checks.fakes import examples_for
 
-BUILT_IN = ["basic_rnn", "lstm", "gru", "bert", "modernbert", *TASKS]
+BUILT_IN = ["basic_rnn", "lstm", "gru", "bert", "modernbert", "mpnet", "transformers", *TASKS]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

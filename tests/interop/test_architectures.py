@@ -210,6 +210,30 @@ def test_a_tokenizers_own_code_is_never_run(cli):
     assert not Path("ran").exists()
 
 
+def test_nor_is_the_user_asked_whether_to_run_a_repositorys_code(corpora, cli, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    write("hf/own.py", "open('ran', 'w')")
+    write("hf/vocab.txt", "a")
+    edit_json("hf/config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
+    edit_json("hf/tokenizer_config.json", tokenizer_class="AutoConfig")
+    assert cli("train", *corpora["mlm"], "tokenizer.path=hf").refuses("cannot rebuild")
+    assert not Path("ran").exists()
+
+
+def test_a_mistyped_setting_is_refused(cli):
+    mistyped = "encoder.settings.position_bucket=8"  # whose right name only the model's code has
+    assert cli("train", "encoder=transformers", mistyped).refuses("mean position_buckets")
+
+
+def test_a_spare_copy_of_the_embedding_is_passed_over():
+    save_checkpoint("deberta-v2")
+    tensors = safetensors.torch.load_file("hf/model.safetensors")
+    table = "deberta.embeddings.word_embeddings"
+    tensors[f"{table}._weight"] = torch.zeros_like(tensors[f"{table}.weight"])
+    safetensors.torch.save_file(tensors, "hf/model.safetensors", {"format": "pt"})
+    assert_agrees(plait.load("hf").model, "hf", "MaskedLM", TEXTS)
+
+
 @pytest.mark.parametrize("model_type", ["mpnet", "deberta-v2"])
 @pytest.mark.parametrize(
     ("changes", "words"),

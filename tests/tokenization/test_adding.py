@@ -43,6 +43,9 @@ def test_a_token_splits_no_longer_word_but_stands_within_chinese(model_type):
     assert added.vocab_size == plain.vocab_size + 2  # cat is a piece already
     texts = ["unbelievably lies", "the cat", "cats"]
     assert added.encode(texts) == plain.encode(texts)
+    (ids,) = added.encode(["a lie is"])
+    assert added.decode(ids) == "a lie is"
+    assert added.decode([plain.vocab_size + 1]) == "餐很"
     assert {plain.vocab_size, plain.vocab_size + 1} < set(added.encode(["a lie, 送餐很快"])[0])
 
 

@@ -52,6 +52,7 @@ def save_vocabulary(**settings):
         ("bert", {"extra_special_tokens": ["[E1]"]}),
         ("mpnet", {"do_lower_case": False}),
         ("roberta", {"add_prefix_space": True}),
+        ("xlm-roberta", {"add_prefix_space": False}),
     ],
     ids=str,
 )
@@ -67,6 +68,12 @@ def test_a_class_in_config_json_applies():
     write("hf/config.json", '{"model_type": "bert", "tokenizer_class": "MPNetTokenizer"}')
     write("hf/tokenizer_config.json", '{"do_lower_case": true}')
     assert assert_same_ids().pair_marks == 4
+
+
+def test_a_config_json_that_is_no_models_is_ignored():
+    save_vocabulary()
+    write("hf/config.json", "[1]")
+    assert load_tokenizer(Path("hf/vocab.txt"), extend=True).pair_marks == 3
 
 
 def test_a_generic_class_takes_its_file_as_it_is():
@@ -184,6 +191,8 @@ def test_a_model_of_format_version_1_keeps_berts_framing_and_exports_it(cli):
     pairs = [("the cat", "soup is here")]
     expected = json.loads((folder / "expected.json").read_text())["bert_other_framing"]
     assert plait.load("model").predict(pairs) == [pytest.approx(expected, abs=1e-3)]
+    tokenizer = plait.load("model").model.tokenizer
+    assert tokenizer.start_id in tokenizer.encode(["a <s>"])[0]  # as its training read that
     cli("export", "model", "out")
     assert_agrees(plait.load("model").model, "out", "SequenceClassification", pairs)
     edit_json("model/model.json", format_version=2)

@@ -14,6 +14,7 @@ class Adapter(ABC):
 
     name: ClassVar[str]
     rate_factor: ClassVar[float] = 1.0  # on the default learning rate
+    speed_options: ClassVar[tuple[str, ...]] = ()  # which a resume may change
 
     def __init__(self, config: Any) -> None:
         self.config = config

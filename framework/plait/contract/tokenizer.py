@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -35,18 +35,6 @@ def vocabulary_fingerprint(backend: Any) -> str:
     return hashlib.sha256(json.dumps(pieces).encode()).hexdigest()
 
 
-def _read_as_text(backend: Any, special: SpecialTokens) -> None:
-    """Keep a special token's spelling from becoming that token."""
-    backend.encode_special_tokens = True
-    if isinstance(backend.model, tokenizers.models.Unigram):  # it has them among its pieces too
-        pattern = "|".join(
-            f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in astuple(special)
-        )
-        split = tokenizers.pre_tokenizers.Split(tokenizers.Regex(pattern), "merged_with_previous")
-        steps = [step for step in (backend.pre_tokenizer, split) if step is not None]
-        backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
-
-
 class Tokenizer:
     """Treats all text as ordinary: a literal `[SEP]` in a corpus is not the special token."""
 
@@ -54,7 +42,7 @@ class Tokenizer:
         self.definition = definition  # the text of tokenizer.json
         self.special = special
         self.backend = self._load()
-        _read_as_text(self.backend, special)
+        self.backend.encode_special_tokens = True
         self.vocab_size: int = max(self.backend.get_vocab().values()) + 1
         ids = {role: self.backend.token_to_id(token) for role, token in asdict(special).items()}
         missing = [getattr(special, role) for role, found in ids.items() if found is None]
@@ -76,6 +64,13 @@ class Tokenizer:
         added = self.backend.get_added_tokens_decoder()
         self.is_special: NDArray[np.bool_] = np.zeros(self.vocab_size, dtype=bool)
         self.is_special[[*ids.values(), *(key for key in added if added[key].special)]] = True
+        # A token of the user's own took the space before it, which a decoder does not put back.
+        puts_spaces = isinstance(self.backend.decoder, tokenizers.decoders.WordPiece | None)
+        self._spellings: dict[int, str] = {
+            key: f" {each.content}" if each.single_word and not puts_spaces else each.content
+            for key, each in added.items()
+            if each.lstrip and not each.special
+        }
 
     def _load(self) -> Any:
         backend = tokenizers.Tokenizer.from_str(self.definition)
@@ -138,7 +133,9 @@ class Tokenizer:
         return examples
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self.backend.decode(list(ids), skip_special_tokens=False)
+        pieces = [self._spellings.get(each) or self.backend.id_to_token(each) or "" for each in ids]
+        decoder = self.backend.decoder
+        text: str = " ".join(pieces) if decoder is None else decoder.decode(pieces)
         keeps_spaces = isinstance(
             self.backend.decoder, tokenizers.decoders.ByteLevel | tokenizers.decoders.Fuse
         )

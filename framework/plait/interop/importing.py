@@ -21,7 +21,8 @@ from plait.model.model import Model
 from plait.model.weights import load_strictly, read_tensors
 from plait.tokenization.loading import load_tokenizer
 
-MOST_SPARE_ROWS = 256  # embedding tables are padded to a round size, but no further
+# Embedding tables are padded to a round size, but no further: this, or a hundredth of a large one.
+MOST_SPARE_ROWS = 256
 
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:
@@ -77,7 +78,7 @@ def published_blueprint(folder: Path, source: str) -> tuple[Blueprint, Conversio
     encoder = encoders.complete({"name": name, **options})
     tokenizer = load_tokenizer(folder, convert=conversion.converts_tokenizer)
     require(
-        0 <= rows - tokenizer.vocab_size <= MOST_SPARE_ROWS,
+        0 <= rows - tokenizer.vocab_size <= max(MOST_SPARE_ROWS, rows // 100),
         f"The tokenizer in {source} has {tokenizer.vocab_size:,} pieces and config.json has a "
         f"vocab_size of {rows:,}. Use the tokenizer that the weights were trained with.",
     )

@@ -1,8 +1,6 @@
 """Reading tensors without running code, and loading them strictly."""
 
-import ctypes
 import pickle
-import platform
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +15,6 @@ from plait.files import replacing_by_name
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """A weights file's tensors and its metadata."""
     require(path.is_file(), f"{path} is missing. Copy or download the whole folder again.")
-    if platform.libc_ver()[0] == "glibc":  # or the file would come on top of what a run has freed
-        ctypes.CDLL(None).malloc_trim(0)
     if path.suffix != ".safetensors":
         return read_pickle(path), {}
     try:

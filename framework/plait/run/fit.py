@@ -1,5 +1,7 @@
 """One run on one of its processes, from the config to the finished folder."""
 
+import ctypes
+import platform
 from contextlib import ExitStack
 from typing import Any
 
@@ -123,6 +125,8 @@ def _final_metrics(module: Module, plan: Plan, best: BestModel) -> dict[str, Any
     require_finite(module, last["loss"], "validation loss")
     require_near_baseline(module, last)
     world.gather(None)  # model/ is written
+    if platform.libc_ver()[0] == "glibc":  # or the file would come on top of what training freed
+        ctypes.CDLL(None).malloc_trim(0)
     best_step = load_weights(model.to(world.device).eval(), folder.model)
     train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
     if plan.corpus.stream:

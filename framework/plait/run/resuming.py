@@ -9,7 +9,7 @@ from typing import Any
 from plait.config.compose import GROUPS, Request, compose, differences
 from plait.config.overrides import split
 from plait.config.schema import SPLITS, Config, with_values
-from plait.contract.registry import encoders
+from plait.contract.registry import adapters, encoders
 from plait.engine.folder import RunFolder
 from plait.errors import require
 from plait.sources.shards import absolute
@@ -84,6 +84,7 @@ def saved_config(folder: RunFolder) -> Config:
 
 def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> None:
     speed = [f"encoder.{key}" for each in encoders.usable() for key in each.speed_options]
+    speed += [f"adapter.{key}" for each in adapters.usable() for key in each.speed_options]
     fixed = {
         key: pair
         for key, pair in changes.items()

@@ -44,11 +44,17 @@ class Family(NamedTuple):
     build: Callable[[Path, SpecialTokens], Any] | None = None
 
     def configure(self, backend: Any, settings: Settings, special: SpecialTokens) -> None:
-        """As in transformers, the class and its settings overrule tokenizer.json."""
+        """As in transformers, the class and each stated setting overrule tokenizer.json."""
         if isinstance(backend.normalizer, normalizers.BertNormalizer):
             for key in _NORMALISING.keys() & settings.keys():
                 if settings[key] is not None or key == "strip_accents":
                     setattr(backend.normalizer, _NORMALISING[key], settings[key])
+        if self.model is models.Unigram:
+            scheme = "never" if settings.get("add_prefix_space") is False else "always"
+            marked = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+            backend.pre_tokenizer = pre_tokenizers.Sequence(
+                [pre_tokenizers.WhitespaceSplit(), marked]
+            )
         is_byte_level = isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel)
         if is_byte_level and settings.get("add_prefix_space") is not None:
             backend.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]

@@ -56,6 +56,13 @@ def mark_special(backend: Any, special: SpecialTokens) -> None:
     backend.add_special_tokens([token for token in astuple(special) if token not in known])
     if absorbs_space:
         backend.add_special_tokens([tokenizers.AddedToken(special.mask, lstrip=True)])
+    is_unigram = isinstance(backend.model, models.Unigram)
+    steps = [] if backend.pre_tokenizer is None else [backend.pre_tokenizer]
+    if is_unigram and len(pre_tokenizers.Sequence(steps).pre_tokenize_str(special.mask)) == 1:
+        # It has them among its ordinary pieces too, so a literal one is cut after its bracket.
+        starts = (f"{re.escape(each[0])}(?={re.escape(each[1:])})" for each in astuple(special))
+        split = pre_tokenizers.Split(Regex("|".join(starts)), "merged_with_previous")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([*steps, split])
 
 
 def finish(backend: Any, special: SpecialTokens) -> Tokenizer:

@@ -53,9 +53,10 @@ def load_tokenizer(path: Path, extend: bool = False, convert: bool = False) -> T
     special = _special_tokens(settings, family, backend)
     missing = [token for token in astuple(special) if backend.token_to_id(token) is None]
     require(extend or not missing, f"{path} lacks {', '.join(missing)}, which the model needs.")
-    mark_special(backend, special)
+    backend.add_special_tokens(missing)
     if family:
         family.configure(backend, settings, special)
+    mark_special(backend, special)
     if extend:
         return finish(backend, special)
     if "token_type_ids" not in settings.get("model_input_names", ["token_type_ids"]):
@@ -77,6 +78,8 @@ def _reading(path: Path, read: Callable[[], Any]) -> Any:
 def _read_settings(path: Path) -> Settings:
     folder = path.parent
     model = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
+    if not (isinstance(model, dict) and model.keys() & {"model_type", "vocab_size"}):
+        model = {}  # a user's own file of that name
     settings: Settings = {}
     for name in SETTINGS_FILES:
         settings |= read_json(folder / name) if (folder / name).is_file() else {}
