@@ -41,8 +41,8 @@ class AnyModel(Conversion):
         size = theirs.get("vocab_size", 1)
         return OneModel(their_config(theirs["model_type"], theirs, size), theirs)
 
-    def read_tokenizer(self, folder: Path) -> tuple[str, dict[str, Any]]:
-        return convert_tokenizer(folder)
+    def read_tokenizer(self, folder: Path, class_name: str | None) -> tuple[str, dict[str, Any]]:
+        return convert_tokenizer(folder, class_name)
 
     def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], Direction]:
         return self.suited_to(theirs).read_config(theirs)

@@ -1,5 +1,6 @@
 """The optional library `transformers`: its configs and its tokenizers."""
 
+import difflib
 import importlib
 import inspect
 import re
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from plait import PlaitError, require, require_choice
+from plait import PlaitError, require
 
 # What a config says of its files, its head or its last run, and not of the encoder. The choice of
 # an attention kernel goes too, since it can name code to fetch from the hub.
@@ -67,12 +68,13 @@ def refusing(what: str) -> Iterator[None]:
 
 
 def config_class(model_type: str) -> Any:
-    transformers = library(f"A {model_type} model")
-    require(
-        model_type in transformers.CONFIG_MAPPING,
-        f"Neither Plait nor transformers {transformers.__version__} knows the model_type "
-        f"{model_type}. A newer transformers may.",
-    )
+    transformers = library(f"The model_type {model_type}")
+    if model_type not in transformers.CONFIG_MAPPING:
+        near = difflib.get_close_matches(model_type, transformers.CONFIG_MAPPING.keys(), 1, 0.85)
+        raise PlaitError(
+            f"Neither Plait nor transformers {transformers.__version__} knows the model_type "
+            f"{model_type}. " + (f"Did you mean {near[0]}?" if near else "A newer one may.")
+        )
     found = transformers.CONFIG_MAPPING[model_type]
     if found not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
         require(
@@ -90,6 +92,10 @@ def config_class(model_type: str) -> Any:
         and hasattr(found(), "hidden_size"),
         f"{model_type} is of another kind. Plait loads encoders of text alone.",
     )
+    require(
+        isinstance(transformers.MODEL_MAPPING[found], type),
+        f"transformers has several encoders for {model_type}, and Plait loads none of them.",
+    )
     return found
 
 
@@ -100,7 +106,9 @@ def require_known_settings(model_type: str, keys: Iterable[str]) -> None:
     source = inspect.getsource(sys.modules[library().MODEL_MAPPING[kind].__module__])
     known += re.findall(r"""getattr\([\w.]*config, ["'](\w+)""", source)
     for key in keys:
-        require_choice("encoder.settings", key, sorted(set(known)))
+        near = difflib.get_close_matches(key, set(known), 1)
+        advice = f"Did you mean {near[0]}?" if near else f"See transformers' {kind.__name__}."
+        require(key in known, f"There is no key encoder.settings.{key}. {advice}")
 
 
 def settings_in(values: dict[str, Any]) -> dict[str, Any]:
@@ -130,14 +138,16 @@ def their_config(model_type: str, settings: dict[str, Any], vocab_size: int) -> 
     return config
 
 
-def convert_tokenizer(folder: Path) -> tuple[str, dict[str, Any]]:
+def convert_tokenizer(folder: Path, class_name: str | None) -> tuple[str, dict[str, Any]]:
     transformers = library("Converting it")
+    in_python = "It cuts text in Python, which no tokenizer.json reproduces."
     with refusing("load the tokenizer"):
+        if class_name:  # before it asks for a word segmenter that would not help
+            stated = getattr(transformers, class_name, None)
+            stated = stated or getattr(transformers, class_name.removesuffix("Fast"))
+            require(issubclass(stated, transformers.TokenizersBackend), in_python)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        require(
-            hasattr(tokenizer, "backend_tokenizer"),
-            f"{type(tokenizer).__name__} cuts text in Python, which no tokenizer.json reproduces.",
-        )
+        require(isinstance(tokenizer, transformers.TokenizersBackend), in_python)
     with refusing("save the tokenizer as a tokenizer.json"):
         definition = tokenizer.backend_tokenizer.to_str()
     settings = {key: getattr(tokenizer, key) for key in _TOKEN_KEYS}

@@ -1,6 +1,7 @@
 """Any other encoder that `transformers` has, such as DeBERTa-v3 or ALBERT."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,6 +99,10 @@ class Transformers(Encoder):
             self.pooling = config.pooler or (classifier and classifier.pooler) or "cls"
             self.model = self._build(theirs)
             if config.gradient_checkpointing:
+                require(
+                    self.model.supports_gradient_checkpointing,
+                    f"transformers' {config.model_type} has no encoder.gradient_checkpointing.",
+                )
                 self.model.gradient_checkpointing_enable({"use_reentrant": False})
         self.hidden_size, self.takes_segments = theirs.hidden_size, takes_segments(self.model)
         for layer in self.model.modules():
@@ -163,6 +168,13 @@ class Transformers(Encoder):
             if saved > 2 * self.call_cost:
                 starts.append(row)
         return [slice(*each) for each in zip(starts, [*starts[1:], None], strict=True)]
+
+    def blocks(self) -> Sequence[nn.Module]:
+        """None where a layer's parts stand in several lists, as XLM's do."""
+        lists = [each for each in self.model.modules() if isinstance(each, nn.ModuleList)]
+        inner = {id(each) for outer in lists for layer in outer for each in layer.modules()}
+        outermost = [each for each in lists if id(each) not in inner]
+        return list(outermost[0]) if len(outermost) == 1 else []
 
     def head_transform(self, task: str) -> nn.Module | None:
         kind = head_kind(task)

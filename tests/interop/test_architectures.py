@@ -16,6 +16,7 @@ from checkpoints import FAST, HEADS, assert_agrees, edit_json, save_checkpoint
 from helpers import assert_same_weights, process, train, write
 from meddlers import meddle
 from plait.errors import RunFailed
+from plait_plugins.encoders._transformers_library import refusing
 
 ADAPTED = ["albert", "deberta-v2"]
 TEXTS = ["The cat", "Crème brûlée 😀 送餐", "soup is here today " * 70]
@@ -132,6 +133,19 @@ def test_the_adapter_resumes_exactly_and_trains_alike_on_two_processes(corpora):
     assert_same_weights("two", train(*settings).run_dir, 1e-5)
 
 
+@pytest.mark.parametrize("model_type", ["albert", "deberta-v2", "xlm"])
+def test_each_layers_states_are_theirs_or_are_refused(model_type):
+    peer = save_checkpoint(model_type, "")
+    model = plait.load("hf").model
+    tokens = model.tokenize(["the cat"])
+    if model_type == "xlm":
+        with pytest.raises(plait.PlaitError, match="cannot be read"):
+            model(tokens, hidden_states=True)
+        return
+    expected = peer(tokens.ids, output_hidden_states=True).hidden_states
+    torch.testing.assert_close(model(tokens, hidden_states=True).hidden_states, expected)
+
+
 def test_the_adapter_fetches_no_attention_kernel_and_keeps_no_path():
     save_checkpoint("albert", "")
     kernels = dict.fromkeys(["attn_implementation", "_attn_implementation"], "someone/kernel")
@@ -177,6 +191,8 @@ def fetched(monkeypatch):
         ("bert", {"model_type": "t5", "is_encoder_decoder": True}, "encoder-decoder"),
         ("bert", {"model_type": "bart"}, "is_encoder_decoder"),
         ("bert", {"model_type": "vit"}, "vit is of another kind"),
+        ("bert", {"model_type": "funnel"}, "several encoders"),
+        ("bert", {"model_type": "deberta-v3"}, "mean deberta-v2"),
         ("bert", {"model_type": "newbert"}, "model_type newbert"),
         ("bert", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("bert", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapaneseTokenizer"),
@@ -217,6 +233,8 @@ def test_nor_is_the_user_asked_whether_to_run_a_repositorys_code(corpora, cli, m
     edit_json("hf/config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
     edit_json("hf/tokenizer_config.json", tokenizer_class="AutoConfig")
     assert cli("train", *corpora["mlm"], "tokenizer.path=hf").refuses("cannot rebuild")
+    with pytest.raises(plait.PlaitError, match="custom code"), refusing("read it"):
+        transformers.AutoConfig.from_pretrained("hf")  # as a class may do on its own
     assert not Path("ran").exists()
 
 

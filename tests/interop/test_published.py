@@ -76,7 +76,10 @@ def test_ids_states_and_logits_are_those_of_transformers(name):
     ids=lambda value: value[:40],
 )
 def test_masked_word_probabilities(name, text):
-    (theirs,) = transformers.pipeline("fill-mask", name, device="cpu", top_k=3)([text, text])[:1]
+    pipeline = transformers.pipeline("fill-mask", name, device="cpu", top_k=3)
+    if "albert" in name:  # its file has zeros under the tied name, and transformers takes those
+        pipeline.model.predictions.decoder.bias = pipeline.model.predictions.bias
+    theirs = pipeline([text, text])[0]
     (ours,) = plait.load(name, "cpu").predict(text, top_k=3)[0]["masks"]
     assert [each["token"] for each in ours] == [each["token_str"].strip() for each in theirs]
     assert [each["score"] for each in ours] == pytest.approx(

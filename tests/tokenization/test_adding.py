@@ -18,6 +18,7 @@ def test_a_token_starts_from_its_old_pieces_and_is_exported(model_type, spare_ro
     save_checkpoint(model_type, spare_rows=spare_rows)
     settings = ["encoder=pretrained", "encoder.path=hf", *corpora["mlm"], "optim.lr=1e-12"]
     run = train(*settings, "trainer.max_steps=1", "tokenizer.add=[catdog,快送]")
+    assert "not learned: 'catdog', '快送'" in (run.run_dir / "train.log").read_text()
     before, after = (plait.load(each).model for each in ("hf", run.run_dir))
     size, space = before.tokenizer.vocab_size, " " * before.tokenizer.joins_spaces
     for number, token in enumerate(["catdog", "快送"], size):
@@ -31,11 +32,11 @@ def test_a_token_starts_from_its_old_pieces_and_is_exported(model_type, spare_ro
             torch.testing.assert_close(new[number], old[pieces].mean(0))
             torch.testing.assert_close(new[:size], old[:size])
     cli("export", run.run_dir, "out")
-    assert_agrees(after, "out", "MaskedLM", ["a catdog, catdogs", "很快送餐很快"])
+    assert_agrees(after, "out", "MaskedLM", ["a catdog, catdogs", "送catdog快", "很快送餐很快"])
     assert plait.train([f"resume={run.run_dir}", "trainer.max_steps=2"]).metrics["step"] == 2
 
 
-@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta", "deberta-v2"])
 def test_a_token_splits_no_longer_word_but_stands_within_chinese(model_type):
     their_tokenizer(model_type).save_pretrained("hf")
     plain = load_tokenizer(Path("hf"))
@@ -43,6 +44,9 @@ def test_a_token_splits_no_longer_word_but_stands_within_chinese(model_type):
     assert added.vocab_size == plain.vocab_size + 2  # cat is a piece already
     texts = ["unbelievably lies", "the cat", "cats"]
     assert added.encode(texts) == plain.encode(texts)
+    ((ids, offsets),) = added.encode_with_offsets(["送lie快"])
+    start, end = offsets[ids.index(plain.vocab_size)]
+    assert ("送lie快"[start:end], offsets[-1][1]) == ("lie", 5)
     (ids,) = added.encode(["a lie is"])
     assert added.decode(ids) == "a lie is"
     assert added.decode([plain.vocab_size + 1]) == "餐很"

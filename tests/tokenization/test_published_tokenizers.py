@@ -134,11 +134,10 @@ def test_a_sentencepiece_file_is_converted(model_type, file):
     assert tokenizer.decode(tokenizer.encode(["the old cat"])[0]) == "the old cat"
 
 
-@pytest.mark.parametrize("segmenter", ["mecab", "basic"])  # one fails to load, and one loads
-def test_a_tokenizer_that_cuts_text_in_python_is_refused(segmenter):
-    save_vocabulary(tokenizer_class="BertJapaneseTokenizer", word_tokenizer_type=segmenter)
+def test_a_tokenizer_that_cuts_text_in_python_is_refused():
+    save_vocabulary(tokenizer_class="BertJapaneseTokenizer", word_tokenizer_type="mecab")
     for extend in (False, True):
-        with pytest.raises(PlaitError, match="BertJapaneseTokenizer, which Plait cannot rebuild"):
+        with pytest.raises(PlaitError, match=r"BertJapaneseTokenizer.* cuts text in Python"):
             load_tokenizer(Path("hf"), extend)
 
 

@@ -59,6 +59,6 @@ class Conversion(ABC):
         """The checkpoint's tensors, by the names in the tables. None has Plait read the files."""
         return None
 
-    def read_tokenizer(self, folder: Path) -> tuple[str, dict[str, Any]]:
+    def read_tokenizer(self, folder: Path, class_name: str | None) -> tuple[str, dict[str, Any]]:
         """The text of a tokenizer.json that is whole, and the tokenizer_config.json beside it."""
         raise PlaitError("Supply its tokenizer.json.")

@@ -64,12 +64,12 @@ class Tokenizer:
         added = self.backend.get_added_tokens_decoder()
         self.is_special: NDArray[np.bool_] = np.zeros(self.vocab_size, dtype=bool)
         self.is_special[[*ids.values(), *(key for key in added if added[key].special)]] = True
-        # A token of the user's own took the space before it, which a decoder does not put back.
+        # A decoder would normalise an added token, and not put back the space before an added word.
         puts_spaces = isinstance(self.backend.decoder, tokenizers.decoders.WordPiece | None)
         self._spellings: dict[int, str] = {
             key: f" {each.content}" if each.single_word and not puts_spaces else each.content
             for key, each in added.items()
-            if each.lstrip and not each.special
+            if not each.special
         }
 
     def _load(self) -> Any:
@@ -101,7 +101,14 @@ class Tokenizer:
     ) -> list[tuple[list[int], list[tuple[int, int]]]]:
         """The ids of each text, and the span of characters behind each id."""
         encodings = self.backend.encode_batch(list(texts), add_special_tokens=False)
-        return [(each.ids, each.offsets) for each in encodings]
+        found = [(each.ids, each.offsets) for each in encodings]
+        for ids, offsets in found if self._spellings else ():
+            for place in range(1, len(ids)):
+                # It may have taken a space that the normaliser put after the character before.
+                if ids[place] in self._spellings:
+                    start, end = offsets[place]
+                    offsets[place] = min(max(start, offsets[place - 1][1]), end), end
+        return found
 
     def encode_prompt(self, text: str) -> list[int]:
         """Like `encode`, but special tokens are read as such, and `[MASK]` as the model's own."""

@@ -119,7 +119,7 @@ class Model(nn.Module):
         require(
             len(seen) >= max(1, len(blocks))
             and set(shapes) <= {tokens.ids.shape, tokens.real.shape},
-            f"The states of the encoder {self.encoder.name} cannot be read. Its blocks() must be "
+            f"The states of the encoder {self.encoder.name} cannot be read: its blocks() are not "
             "modules that it calls on (batch, time, hidden) or on (real tokens, hidden).",
         )
         states = [tokens.unpack(each) if each.ndim == 2 else each for each in seen]

@@ -82,7 +82,7 @@ def transfer(source: Model, model: Model) -> Transfer:
     modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
     description = f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
     if added := after.vocab_size - before.vocab_size:
-        description += f"; {counted(added, 'added token')}, from the mean of their old pieces"
+        description += f"; {counted(added, 'added token')}, each from the mean of its old pieces"
     left = [key for key, _ in source.named_parameters() if key.startswith(kept) and key not in own]
     if kept_head and left:
         description += f"; left behind, for want of the option that made it: {listing(left)}"

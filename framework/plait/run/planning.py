@@ -23,7 +23,7 @@ from plait.engine.optim import Layers, layers_of
 from plait.engine.plan import Plan
 from plait.engine.probe import probe
 from plait.engine.scoring import evaluation_plan, limited
-from plait.errors import require
+from plait.errors import listing, require
 from plait.interop.opening import open_model
 from plait.model.model import Model
 from plait.model.transfer import transfer
@@ -46,6 +46,7 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     torch.manual_seed(config.seed)
     model = Model(replace(blueprint, columns=corpus.whole_train.columns))
     examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
+    _mention_unused_tokens(config, model, examples["train"])
     new = _fill(model, config, source, checkpoint, examples["train"])
     if source:
         del source
@@ -118,6 +119,16 @@ def _prepare(model: Model, corpus: Corpus, foreign: bool) -> dict[str, Examples]
         "from a model of this one, or pretrain on text like yours.",
     )
     return examples
+
+
+def _mention_unused_tokens(config: Config, model: Model, train: Examples) -> None:
+    if added := config.tokenizer.add:
+        seen = {token for each in train.sample(whole=False) for token in each["ids"]}
+        ids = model.tokenizer.encode([f" {token}" for token in added])
+        if unused := [token for token, own in zip(added, ids, strict=True) if own[-1] not in seen]:
+            say(
+                f"Not found in the training examples, so not learned: {listing(map(repr, unused))}."
+            )
 
 
 def _fill(

@@ -1,6 +1,7 @@
 """Tokens beside a vocabulary: those that a model was published with, and a user's own."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import regex
 import tokenizers
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Regex, normalizers
 
 from plait.console import say
 from plait.contract.tokenizer import SpecialTokens, Tokenizer
@@ -16,8 +17,8 @@ from plait.errors import listing, require
 from plait.files import read_json
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-# A letter or digit of a script that puts spaces between its words.
-_SPACED = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー])\w")
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]"
+_SPACED = regex.compile(rf"(?!{_UNSPACED})\w")  # a letter or digit of a script with spaces
 
 
 def spelling(token: str | dict[str, Any]) -> str:
@@ -75,15 +76,32 @@ def add_tokens(tokenizer: Tokenizer, tokens: Sequence[str]) -> Tokenizer:
         else:
             new.setdefault(normal, token)
     if known:
-        say(f"tokenizer.add leaves out what the vocabulary has already: {listing(known)}.")
+        say(f"Not added, as the vocabulary has such a word or part of one: {listing(known)}.")
+    words = {normal for normal, token in new.items() if _SPACED.match(token)}
+    if words and not isinstance(backend.normalizer, normalizers.BertNormalizer):
+        _set_apart(backend, sorted(words))
+    # Where a space is part of the next word's first piece, the token takes it too.
+    cutter = backend.pre_tokenizer
+    takes_space = cutter is not None and len(cutter.pre_tokenize_str("a ")) > 1
     backend.add_tokens(
         [
-            # It takes the space before it, as a word's first piece does, and splits no longer word.
-            AddedToken(token, lstrip=True, single_word=bool(_SPACED.match(token[0])))
-            for token in new.values()
+            AddedToken(token, lstrip=takes_space, single_word=normal in words)
+            for normal, token in new.items()
         ]
     )
     return Tokenizer(backend.to_str(), tokenizer.special)
+
+
+def _set_apart(backend: Any, words: list[str]) -> None:
+    """Put a space between these and Chinese, as BERT does. Or they would not be whole words."""
+    any_word = "|".join(map(re.escape, words))
+    lasts = "|".join(sorted({re.escape(word[-1]) for word in words}))
+    # The short tests come first, so that a long list is not tried at every Chinese character.
+    before = rf"(?<={_UNSPACED})(?!{_UNSPACED})(?={any_word})"
+    after = rf"(?={_UNSPACED})(?<={lasts})(?<={any_word})"
+    edges = Regex(f"{before}|{after}")
+    steps = [] if backend.normalizer is None else [backend.normalizer]
+    backend.normalizer = normalizers.Sequence([*steps, normalizers.Replace(edges, " ")])
 
 
 def old_pieces(tokenizer: Tokenizer, tokens: Sequence[str]) -> list[list[int]]:

@@ -111,15 +111,15 @@ def _rebuild(path: Path, settings: Settings, extend: bool) -> tuple[Any, Family 
 
 
 def _convert(path: Path, settings: Settings) -> tuple[Any, Settings]:
-    name = settings["tokenizer_class"] or f"{settings['model_type']} tokenizer".strip()
-    conversion = general_conversion()
+    stated, conversion = settings["tokenizer_class"], general_conversion()
+    whose = f" ({stated})" if stated else ""
+    refusal = f"Plait cannot rebuild the tokenizer of {path}{whose}."
+    if conversion is None:
+        raise PlaitError(f"{refusal} Supply its tokenizer.json.")
     try:
-        require(conversion, "No plugin converts tokenizers.")
-        definition, converted = conversion.read_tokenizer(path.parent)  # type: ignore[union-attr]
+        definition, converted = conversion.read_tokenizer(path.parent, stated)
     except PlaitError as error:
-        raise PlaitError(
-            f"{path} belongs to a {name}, which Plait cannot rebuild. {error}"
-        ) from None
+        raise PlaitError(f"{refusal} {error}") from None
     return tokenizers.Tokenizer.from_str(definition), converted
 
 
