@@ -8,6 +8,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 
 from plait.contract.task import is_minimised
 from plait.data.examples import Examples
+from plait.engine.memory import release_freed_memory
 from plait.engine.module import Module
 from plait.engine.scoring import score
 from plait.errors import PlaitError, require
@@ -91,4 +92,12 @@ class BestModel(pl.Callback):
         if better:
             self.to_beat = standing
             if module.world.rank == 0:
-                save_model(module.model, self.path, module.state.step)
+                self._save()
+
+    def _save(self) -> None:
+        model = self.module.model
+        if model.adapter:  # merging it makes a copy of most of the encoder
+            release_freed_memory()
+        save_model(model, self.path, self.module.state.step)
+        if model.adapter:
+            release_freed_memory()

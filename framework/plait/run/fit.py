@@ -1,7 +1,5 @@
 """One run on one of its processes, from the config to the finished folder."""
 
-import ctypes
-import platform
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,6 +16,7 @@ from plait.engine.datamodule import DataModule
 from plait.engine.divergence import require_finite, require_near_baseline
 from plait.engine.folder import RunFolder, holding
 from plait.engine.logs import Logs
+from plait.engine.memory import release_freed_memory
 from plait.engine.module import Module
 from plait.engine.plan import Plan
 from plait.engine.processes.world import World
@@ -125,8 +124,7 @@ def _final_metrics(module: Module, plan: Plan, best: BestModel) -> dict[str, Any
     require_finite(module, last["loss"], "validation loss")
     require_near_baseline(module, last)
     world.gather(None)  # model/ is written
-    if platform.libc_ver()[0] == "glibc":  # or the file would come on top of what training freed
-        ctypes.CDLL(None).malloc_trim(0)
+    release_freed_memory()
     best_step = load_weights(model.to(world.device).eval(), folder.model)
     train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
     if plan.corpus.stream:
