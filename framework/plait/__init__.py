@@ -3,15 +3,17 @@
 from plait.checks.runner import check
 from plait.contract.adapter import Adapter
 from plait.contract.batch import Batch, Records, TaskOutput
-from plait.contract.conversion import Conversion, HeadKind, KeyTable
+from plait.contract.conversion import Conversion, HeadKind, KeyTable, Weights
 from plait.contract.encoder import Encoder, EncoderOutput
 from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.field import Cell, Field, Fields
 from plait.contract.optimizer import Optimizer, Schedule
+from plait.contract.recipe import Defaults, Survey
 from plait.contract.registry import adapters, encoders, head_kind, optimizers, schedules, tasks
-from plait.contract.rows import Example, Row
+from plait.contract.review import Chart, Section, Table
+from plait.contract.rows import Example, Row, windows_of
 from plait.contract.saved_lists import saved_list
-from plait.contract.task import Defaults, Metric, Task, TaskSpec
+from plait.contract.task import Metric, Task, TaskSpec
 from plait.contract.texts import TEXTS, SecondText, Text
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
@@ -30,13 +32,14 @@ from plait.plotting import figure, short
 from plait.run.start import Result, train
 
 __all__ = [
-    "TEXTS", "Adapter", "Batch", "Cell", "Conversion", "Defaults", "Direction", "Encoder",
+    "TEXTS", "Adapter", "Batch", "Cell", "Chart", "Conversion", "Defaults", "Direction", "Encoder",
     "EncoderOutput", "EncoderSpec", "Example", "Field", "Fields", "HeadKind", "KeyTable", "Label",
     "LinearHead", "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError",
-    "Predictor", "Records", "Result", "Row", "Schedule", "SecondText", "Tags", "Task", "TaskOutput",
-    "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform", "Transformer", "TransformerConfig",
-    "TransformerConversion", "TransformerLayer", "VocabularyHead", "Words", "adapters", "attend",
-    "check", "dropout", "encoders", "figure", "head_kind", "linear", "load", "optimizers",
-    "project", "require", "require_choice", "require_positive", "require_share", "saved_list",
-    "schedules", "short", "tasks", "train",
+    "Predictor", "Records", "Result", "Row", "Schedule", "SecondText", "Section", "Survey", "Table",
+    "Tags", "Task", "TaskOutput", "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform",
+    "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer",
+    "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "dropout", "encoders",
+    "figure", "head_kind", "linear", "load", "optimizers", "project", "require", "require_choice",
+    "require_positive", "require_share", "saved_list", "schedules", "short", "tasks", "train",
+    "windows_of",
 ]  # fmt: skip

@@ -36,6 +36,7 @@ stderr = Outlet(markup=False, emoji=False, highlight=False, soft_wrap=True, stde
 
 _transcript: list[str] = []  # what was said before there was a log file to say it in
 _log_file: Path | None = None
+_is_muted = False
 
 
 def is_first_process() -> bool:
@@ -63,7 +64,7 @@ def command(*arguments: str | Path) -> str:
 
 def say(message: str, show: bool = True) -> None:
     """Write a line to the run's log and, if `show`, to stderr. Only the first process speaks."""
-    if not is_first_process():
+    if not is_first_process() or _is_muted:
         return
     message = printable(message)
     if show:
@@ -83,6 +84,17 @@ def logging_to(path: Path) -> Iterator[None]:
         yield
     finally:
         _log_file = None
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a stage that runs again, and has said it all before."""
+    global _is_muted
+    _is_muted = True
+    try:
+        yield
+    finally:
+        _is_muted = False
 
 
 def start_transcript() -> None:

@@ -66,6 +66,13 @@ def new_folder(target: Path) -> Iterator[Path]:
         yield partial
 
 
+def remove_folder(target: Path) -> None:
+    """It is whole until it is gone."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.rmtree(target.replace(partial))
+
+
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as file:
         file.write(text.encode())

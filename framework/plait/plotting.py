@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from plait.console import printable, say
 from plait.files import replacing
@@ -36,14 +36,18 @@ def short(text: str, most: int = 24) -> str:
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[Any]:
-    """A figure that is saved on leaving. `text` is whatever of the user's it will show."""
+def figure(path: Path | BinaryIO, width: float, height: float, text: str = "") -> Iterator[Any]:
+    """A figure that is saved on leaving, as PNG at a path or as SVG in an open file.
+
+    `text` is whatever of the user's it will show.
+    """
     import matplotlib  # slow to import, and most commands draw nothing
     from matplotlib.figure import Figure
 
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     if re.search("[\u4e00-\u9fff]", text) and not _chinese_font():
-        say(f"{path.name} shows boxes for Chinese. Install a font for it, such as Noto Sans CJK.")
+        name = path.name if isinstance(path, Path) else "A chart"
+        say(f"{name} shows boxes for Chinese. Install a font for it, such as Noto Sans CJK.")
     style = {
         "text.parse_math": False,
         "text.usetex": False,
@@ -55,5 +59,8 @@ def figure(path: Path, width: float, height: float, text: str = "") -> Iterator[
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawing = Figure((width, height), dpi=110, layout="constrained")
         yield drawing
+        if not isinstance(path, Path):
+            drawing.savefig(path, format="svg")
+            return
         with replacing(path) as file:
             drawing.savefig(file, format="png")

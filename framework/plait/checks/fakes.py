@@ -13,13 +13,14 @@ from plait.config.schema import Config, TokenizerConfig
 from plait.contract.batch import Batch
 from plait.contract.encoder_spec import Direction
 from plait.contract.field import Fields
+from plait.contract.registry import encoders
 from plait.contract.rows import Example, Row, labels_in
 from plait.contract.tokenizer import Tokenizer
 from plait.data.corpus import reading_of
 from plait.data.plan import Selection
 from plait.data.steps import Collator
 from plait.errors import require
-from plait.model.blueprint import Blueprint
+from plait.model.blueprint import Blueprint, can_read_windows
 from plait.model.model import Model
 from plait.run.blueprints import named_tokenizer
 from plait.run.defaults import choose_length
@@ -39,7 +40,8 @@ def build(config: Config, direction: Direction, with_task: bool = True) -> Model
         sizes[1] >= LEAST_LENGTH, f"The checks need a data.max_length of {LEAST_LENGTH} or more."
     )
     task = config.task if with_task else None
-    blueprint = Blueprint(config.encoder, task, direction, tokenizer, *sizes)
+    encoder, windows = encoders.complete(config.encoder), can_read_windows(task)
+    blueprint = Blueprint(encoder, task, direction, tokenizer, *sizes, windows=windows)
     torch.manual_seed(0)
     if not with_task:
         return Model(blueprint).eval()

@@ -34,9 +34,10 @@ def divide_arguments(loose: list[str], literal: list[str]) -> tuple[list[str], D
         key, _ = split(setting)
         as_text = "If it is a text, put -- before it."
         require(
-            key in (*for_files, "data.max_length"),
-            f"{setting} is not a setting of this command, which takes data.max_length, the data.* "
-            f"keys that say how to read a file, and the options in --help. {as_text}",
+            key in (*for_files, "data.max_length", "data.windows"),
+            f"{setting} is not a setting of this command, which takes data.max_length, "
+            "data.windows, the data.* keys that say how to read a file, and the options in "
+            f"--help. {as_text}",
         )
         require(
             key not in for_files or not (texts or literal),

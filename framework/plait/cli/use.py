@@ -72,6 +72,7 @@ def _load(options: argparse.Namespace, pooler: str | None = None) -> Predictor:
         pooler,
         pairs=options.pairs,
         max_length=options.data.max_length,
+        windows=options.data.windows,
         precision=options.precision,
         revision=options.revision,
     )

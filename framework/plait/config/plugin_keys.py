@@ -9,6 +9,7 @@ from plait.contract.registry import (
     adapters,
     config_class,
     encoders,
+    open_options,
     optimizers,
     schedules,
     tasks,
@@ -42,7 +43,8 @@ def encoder_options(values: dict[str, Any]) -> dict[str, Any]:
             "path" not in values or "path" in names_of(config_class(encoders[values["name"]])),
             "encoder.path loads a saved model, so it needs encoder=pretrained too.",
         )
-        return encoders.complete(values)
+        unset = [key for key in open_options(encoders[values["name"]]) if values.get(key) is None]
+        return encoders.complete(values) | dict.fromkeys(unset)
     known = list(SOURCE_KEYS)
     for each in encoders.usable():
         known += [key for key in each.adjustable_options + each.speed_options if key not in known]

@@ -43,6 +43,7 @@ class DataConfig:
     unwrap: bool | None = None  # whether a text file's lines are joined into paragraphs
     unlabelled: Any = None  # a label, or a list of them, whose rows are left out
     max_length: int | None = None
+    windows: bool | None = None  # whether a longer row is read whole, or cut
     holdout: float = 0.1
     shuffle_rows: int = 10_000
     workers: int | None = None
@@ -222,11 +223,14 @@ class Config:
     optim: OptimConfig = field(default_factory=OptimConfig)
     batch_size: int = 32
     micro_batch_size: int | None = None
+    micro_batch_tokens: int | None = None
     compile: bool = False
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     monitor: str | None = None
     score_test: bool = True  # a sweep turns it off in its trials
+    refit: bool | None = None  # train again with the held-out rows; off in a sweep's trials too
+    linear_baseline: bool = True
     early_stopping: EarlyStoppingConfig = field(default_factory=EarlyStoppingConfig)
     loggers: dict[str, Any] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)
@@ -236,7 +240,7 @@ class Config:
     resume: str | None = None
 
     def __post_init__(self) -> None:
-        require_positive("", self, "batch_size", "micro_batch_size")
+        require_positive("", self, "batch_size", "micro_batch_size", "micro_batch_tokens")
         require(0 <= self.seed < 2**32, f"seed={self.seed} must be from 0 to {2**32 - 1}.")
 
     @property

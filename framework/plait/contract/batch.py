@@ -42,6 +42,10 @@ class Records(dict[str, Tensor]):
         super().__init__(tensors)
         self._rows = rows
 
+    def only(self, **tensors: Tensor) -> "Records":
+        """Other records of the same rows."""
+        return Records(tensors, self._rows)
+
     def by_row(self) -> Iterator[tuple[Row, dict[str, Tensor]]]:
         """Each source row, in order, with its share of the records.
 

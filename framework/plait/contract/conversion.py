@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -24,6 +24,11 @@ class HeadKind(StrEnum):
     SEQUENCE = "sequence"  # head(pooled_output): each label, or a number, for a row
     TOKEN = "token"  # head(sequence_output): each label, at each position
     SPAN = "span"  # head(sequence_output): a start and an end, at each position
+
+
+class Weights(NamedTuple):
+    options: dict[str, Any]  # the encoder's
+    tensors: dict[str, Tensor]  # by our names, under `encoder.` and `head.`
 
 
 class Conversion(ABC):
@@ -47,6 +52,14 @@ class Conversion(ABC):
     @abstractmethod
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         """Their config. Raises `PlaitError` if they have no identical architecture."""
+
+    def to_theirs(self, ours: Weights, kind: HeadKind) -> Weights:
+        """For a model that they have no architecture for: one that they have, with its logits."""
+        return ours
+
+    def from_theirs(self, theirs: Weights, options: dict[str, Any]) -> Weights:
+        """Undo `to_theirs`, for a model that had these options before it."""
+        return theirs
 
     # The rest is for a conversion whose tables depend on the model, or that leaves reading to a
     # library.

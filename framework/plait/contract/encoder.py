@@ -32,6 +32,8 @@ class Encoder(nn.Module):
     adjustable_options: ClassVar[tuple[str, ...]] = ("dropout", "pooler")
     # and these on a resume as well, since they do not change the result.
     speed_options: ClassVar[tuple[str, ...]] = ("attention", "gradient_checkpointing")
+    # The value of its option `pooler` that serves a new head best, if not its usual one.
+    new_head_pooler: ClassVar[str | None] = None
     hidden_size: int
 
     def forward(self, tokens: Tokens) -> EncoderOutput:

@@ -42,6 +42,14 @@ def config_class(plugin: type) -> type[Any]:
     return getattr(plugin, "Config", NoOptions)
 
 
+def open_options(plugin: type) -> dict[str, None]:
+    """Those that stay None in a config, until a run chooses them. Unchosen, they are as usual."""
+    is_open = getattr(plugin, "new_head_pooler", None) and "pooler" in names_of(
+        config_class(plugin)
+    )
+    return {"pooler": None} if is_open else {}
+
+
 class Registry(Generic[Plugin]):
     def __init__(
         self, kind: str, section: str, vet: Callable[[Any], None] = lambda plugin: None
@@ -63,7 +71,8 @@ class Registry(Generic[Plugin]):
             require("name" not in defaults, f"{name}'s Config cannot have a field called name.")
             self._vet(plugin)
             if self.kind != "schedule":  # which is a value of optim.schedule, and no group
-                ConfigStore.instance().store(name, {"name": name, **defaults}, group=self.section)
+                node = {"name": name, **defaults, **open_options(plugin)}
+                ConfigStore.instance().store(name, node, group=self.section)
             plugin.name = name  # type: ignore[attr-defined]
             # The same class again is a file imported twice, or a notebook cell run again.
             place = origin(plugin), plugin.__qualname__
@@ -99,7 +108,8 @@ class Registry(Generic[Plugin]):
     def configure(self, options: dict[str, Any]) -> tuple[type[Plugin], Any]:
         """The class that `options["name"]` names, and its checked Config."""
         plugin = self[options["name"]]
-        values = {key: value for key, value in options.items() if key != "name"}
+        unset = open_options(plugin).items()
+        values = {key: n for key, n in options.items() if key != "name" and (key, n) not in unset}
         return plugin, structure(config_class(plugin), values, f"{self.section}.")
 
     def complete(self, options: dict[str, Any]) -> dict[str, Any]:

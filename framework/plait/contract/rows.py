@@ -47,3 +47,12 @@ def labels_in(row: Row) -> Iterator[tuple[str, str]]:
     for name, value in row.values.items():
         if value is not None:
             yield from ((name, label) for label in row.fields[name].labels(value))
+
+
+def windows_of(example: Example) -> list[Example]:
+    """The example's own sequence, and then any others of the same row."""
+    return [example, *example.get("windows", ())]
+
+
+def size_of_example(example: Example) -> int:
+    return sum(len(each["ids"]) for each in windows_of(example))

@@ -15,6 +15,8 @@ from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction
 from plait.contract.field import Fields, has_targets
+from plait.contract.recipe import Defaults, Survey
+from plait.contract.review import Section
 from plait.contract.rows import Example, Row
 from plait.contract.texts import TEXTS
 from plait.contract.tokenizer import Tokenizer
@@ -31,19 +33,11 @@ class TaskSpec:
     max_length: int
     labels: tuple[str, ...] = ()  # of the first field that has any
     other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by field
+    windows: bool = False  # a row that is too long is to be read whole, and not cut
 
 
 class Metric(NamedTuple):
     higher_is_better: bool
-
-
-class Defaults(NamedTuple):
-    """What a run takes where the user says nothing."""
-
-    max_length: int = 128
-    epochs: int = 3
-    least_steps: int = 300  # more epochs are added to reach this
-    rate_factor: float = 1.0  # on the encoder's own learning rate
 
 
 class Task(ABC):
@@ -63,6 +57,7 @@ class Task(ABC):
     scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
     couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
     trains_whole_encoder: ClassVar[bool] = False  # even what a trial batch's losses do not reach
+    reads_windows: ClassVar[bool] = False  # it heeds `spec.windows`
     exported_buffers: ClassVar[tuple[str, ...]] = ()  # of the head, kept in an export's config
 
     @dataclass
@@ -88,13 +83,19 @@ class Task(ABC):
         # A few targets in a row give noisier gradients than a target at many tokens.
         return Defaults(rate_factor=1.0 if pretrained else 0.5)
 
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        """`defaults`, suited to the data."""
+        return cls.defaults(survey.pretrained)
+
     # From rows to a batch
 
     @abstractmethod
     def prepare(self, rows: Sequence[Row]) -> Iterable[Example]:
         """Turn a run of rows into examples. The result is cached, so it must not vary.
 
-        An example says whether its row lost text with `truncated`, as those of `inputs` do.
+        An example says whether its row lost text with `truncated`, as those of `inputs` do. One
+        that has more `windows` lists them, each with `ids` of its own.
         """
 
     def draw(
@@ -129,6 +130,14 @@ class Task(ABC):
         The head is `new` unless pretrained.
         """
 
+    def warm_start(  # noqa: B027
+        self, encoder: Encoder, head: Any, batches: Iterable[Batch], known: Sequence[str]
+    ) -> None:
+        """Fit a new head to a pretrained encoder, on a sample of training as evaluation draws it.
+
+        The head's outputs for the `known` labels come from a saved model, and should stay.
+        """
+
     @abstractmethod
     def forward(self, encoder: Encoder, head: Any, batch: Batch) -> TaskOutput: ...
 
@@ -144,6 +153,16 @@ class Task(ABC):
     def score(self, head: Any, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         """Metrics over a whole split, beside `loss`. `losses` holds each named loss's mean."""
         return {}
+
+    def linear_scores(
+        self, train: Sequence[Row], held_out: Sequence[Iterable[Row]]
+    ) -> list[dict[str, float]]:
+        """What a linear model on TF-IDF scores on each split, by the names of the metrics."""
+        raise NotImplementedError
+
+    def review(self, head: Any, records: Records, scores: dict[str, Any]) -> list[Section]:
+        """Tables and charts for report.html, on where the model is wrong."""
+        return []
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
         """Lines to print under the table of scores."""

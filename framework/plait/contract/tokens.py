@@ -50,6 +50,13 @@ class Tokens(NamedTuple):
         flat = [np.asarray(each, dtype=np.int64) + row * time for row, each in enumerate(columns)]
         return torch.from_numpy(np.concatenate(flat))
 
+    def rows(self, chosen: slice) -> "Tokens":
+        """Some of the rows, padded no further than they need. A GPU has to wait for this."""
+        lengths = self.lengths[chosen]
+        ids, mask, segments = (each[chosen, : max(lengths)].contiguous() for each in self[:3])
+        ends = torch.arange(len(ids), device=ids.device) * ids.shape[1] + mask.sum(1) - 1
+        return Tokens(ids, mask, segments, lengths, mask.flatten().nonzero()[:, 0], ends)
+
     def unpack(self, packed: Tensor) -> Tensor:
         """(real tokens, hidden) -> (batch, time, hidden), with zeros for the padding."""
         padded = packed.new_zeros(self.ids.numel(), packed.shape[1])

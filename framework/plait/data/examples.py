@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from plait.console import progress_bar
-from plait.contract.rows import Example, Row
+from plait.contract.rows import Example, Row, windows_of
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
@@ -55,6 +55,8 @@ class Examples:
     def describe(self) -> str:
         tokens = self.counts["tokens"]
         truncated = f"{min(1, self.counts['truncated'] / self.rows):.1%} of rows truncated"
+        if windowed := self.counts["windowed"]:
+            truncated += f", {counted(windowed, 'long row')} read in windows"
         if self.counts["silent"]:
             truncated = "the task does not say which rows it truncated"
         return (
@@ -72,7 +74,7 @@ def cache_options(task: Task) -> dict[str, Any]:
 def prepare_examples(split: Split, task: Task) -> Examples:
     spec = task.spec
     key = [split.folder.name, split.fingerprint, spec.tokenizer.definition, spec.max_length]
-    key += [spec.vocab_size, spec.labels, spec.other_labels]
+    key += [spec.windows, spec.vocab_size, spec.labels, spec.other_labels]
     key += [task.name, cache_options(task), source_of(type(task))]
     return Examples(cached("examples", key, lambda folder: _write(folder, split, task)), split)
 
@@ -125,9 +127,11 @@ def _count(examples: list[Example], task: Task) -> dict[str, int]:
     )
     # Several examples of one row may each say that it was cut.
     cut = {each.get("row", n) for n, each in enumerate(examples) if each.get("truncated")}
+    sequences = [window["ids"] for each in examples for window in windows_of(each)]
     return {
-        "tokens": sum(len(each["ids"]) for each in examples),
-        "unknown": sum(list(each["ids"]).count(task.tokenizer.unknown_id) for each in examples),
+        "tokens": sum(map(len, sequences)),
+        "unknown": sum(list(ids).count(task.tokenizer.unknown_id) for ids in sequences),
+        "windowed": sum(bool(each.get("windows")) for each in examples),
         "truncated": len(cut),
         "silent": sum("truncated" not in each for each in examples),
     }

@@ -58,6 +58,14 @@ class Split:
             found[name][label] = where
         return {name: places for name, places in found.items() if places}
 
+    def label_counts(self, field: str) -> dict[str, int]:
+        """How often each of a field's labels stands on this side of a hold-out."""
+        labels = self.about["labels"]
+        counts = np.bincount(self.occurrences["label"], minlength=len(labels)).tolist()
+        return {
+            label: n for (name, label, _), n in zip(labels, counts, strict=True) if name == field
+        }
+
     @property
     def index(self) -> NDArray[Any]:
         index = np.memmap(self.folder / "index.bin", INDEX, "r")

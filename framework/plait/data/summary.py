@@ -1,7 +1,7 @@
 """What was read, in a few lines: the same for `plait data` and for training."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,12 +78,10 @@ def _layouts(split: Split) -> Iterator[str]:
 
 
 def _label_counts(split: Split) -> Iterator[str]:
-    labels = split.about["labels"]
-    counts = np.bincount(split.occurrences["label"], minlength=len(labels))
     for name in split.labels:
-        own = [n for n in np.argsort(-counts, kind="stable") if labels[n][0] == name]
+        counts = Counter(split.label_counts(name)).most_common()
         title = "labels" if len(split.labels) == 1 else f"labels of {name}"
-        yield f"  {title}: {listing(f'{one_line(labels[n][1])} ({counts[n]:,})' for n in own)}"
+        yield f"  {title}: {listing(f'{one_line(label)} ({n:,})' for label, n in counts)}"
 
 
 def _lookalikes(labels: list[str]) -> Iterator[str]:

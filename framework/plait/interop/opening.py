@@ -56,6 +56,7 @@ def load(
     *,
     pairs: bool | None = None,
     max_length: int | None = None,
+    windows: bool | None = None,
     precision: str | int | None = None,
     revision: str | None = None,
 ) -> Predictor:
@@ -63,14 +64,15 @@ def load(
 
     `pooler` replaces the model's own way to make a vector for `encode`, and leaves the head
     behind. `pairs` says whether an input is two texts, and `max_length` replaces the saved one.
+    `windows` says whether a longer input is read whole, or cut.
     `precision` is "32", "bf16" or "16"; a CUDA device defaults to half.
     """
     require(batch_size > 0, f"A batch size of {batch_size} is too small. Use 1 or more.")
     opened = open_model(model, revision)
     if pooler is not None:
         opened = with_pooler(opened, pooler)
-    if max_length is not None:
-        opened = with_length(opened, max_length)
+    if max_length is not None or windows is not None:
+        opened = with_length(opened, max_length, windows)
     if pairs is not None:
         opened.takes_pairs = pairs
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")

@@ -29,6 +29,7 @@ class Blueprint:
     untrained: tuple[str, ...] = ()  # parameters that no loss has ever reached
     other_labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by field
     inherited_length: int = 0  # what the encoder was built for, if it came from another model
+    windows: bool = False  # its task reads a longer row whole
 
     @property
     def encoder_spec(self) -> EncoderSpec:
@@ -62,7 +63,8 @@ class Blueprint:
         assert self.task is not None
         plugin, config = tasks.configure(self.task)
         sizes = self.vocab_size, self.max_length
-        return plugin(config, TaskSpec(self.tokenizer, *sizes, self.labels, self.other_labels))
+        labels = self.labels, self.other_labels
+        return plugin(config, TaskSpec(self.tokenizer, *sizes, *labels, self.windows))
 
     def describe(self) -> dict[str, Any]:
         """The content of model.json."""
@@ -93,6 +95,7 @@ class Blueprint:
                 tuple(described["untrained"]),
                 {name: tuple(each) for name, each in described.get("other_labels", {}).items()},
                 described.get("inherited_length", 0),
+                described.get("windows", False),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None
@@ -124,4 +127,16 @@ def choose_direction(encoder: type[Encoder], task: type[Task]) -> Direction:
     raise PlaitError(
         f"task={task.name} needs a {' or '.join(task.directions)} encoder, and {encoder.name} is "
         f"{' or '.join(encoder.directions)} only. These fit: {', '.join(fitting)}."
+    )
+
+
+def can_read_windows(task: dict[str, Any] | None) -> bool:
+    return task is not None and tasks[task["name"]].reads_windows
+
+
+def require_windows(task: dict[str, Any] | None, windows: bool | None) -> None:
+    able = [each.name for each in tasks.usable() if each.reads_windows]
+    require(
+        windows is None or can_read_windows(task),
+        f"data.windows is for the tasks {', '.join(able)}. Leave it out.",
     )

@@ -39,6 +39,7 @@ class Predictor:
         self.model, self.name, self.batch_size = model.eval(), name, batch_size
         self.read_ahead = batch_size * SORTED_BATCHES
         self.pairs = model.takes_pairs
+        self.has_cut = False  # and has said so
         self.precision = choose_precision(precision, self.device, training=False)
 
     @property
@@ -113,6 +114,8 @@ class Predictor:
                 self.pairs is not None or not any("\t" in text.strip() for text in singles),
                 f"A text with a tab in it could be a pair, and {self.name} {SAY_WHICH}",
             )
+            if model.head_kind is HeadKind.SEQUENCE and not model.blueprint.windows:
+                self._mention_cut(batch, model.task.reads_windows)
             return model.task.predict(model.encoder, model.head, batch, options)
 
         return self._in_batches(rows, predict)
@@ -123,6 +126,7 @@ class Predictor:
         dtype = next(model.parameters()).dtype  # whatever precision the work was done in
 
         def encode(batch: list[Row]) -> list[Encoding]:
+            self._mention_cut(batch, has_windows=False)
             tokens = model.tokens_of(batch)
             every = bool(sequences or recipe)
             output = model.encoder.select(tokens, tokens.real if every else tokens.real[:0])
@@ -166,6 +170,19 @@ class Predictor:
                 with inference(self.precision, self.device):
                     answers |= zip((row.number for row in batch), answer(batch), strict=True)
             yield from (answers[number] for number in sorted(answers))
+
+    def _mention_cut(self, rows: list[Row], has_windows: bool) -> None:
+        tokenizer, length = self.model.tokenizer, self.model.blueprint.max_length
+        room = length - tokenizer.pair_marks
+        # Only these are worth tokenizing twice: a token takes a byte at least.
+        long = [
+            row for row in rows if not self.has_cut and len(" ".join(row.texts).encode()) > room
+        ]
+        if long and any(each["truncated"] for each in tokenizer.encode_rows(long, length)):
+            self.has_cut = True
+            advice = " To read it whole, add data.windows=true (in Python, windows=True)."
+            cut = f"Some input is longer than {length} tokens, and {self.name} reads no further."
+            say(cut + advice if has_windows else cut)
 
     def _mention_unknown(self, rows: list[Row]) -> None:
         tokenizer = self.model.blueprint.tokenizer

@@ -8,14 +8,18 @@ from torch import Tensor
 
 from plait.contract.registry import encoders
 from plait.errors import counted, listing, require
+from plait.model.blueprint import Blueprint, require_windows
 from plait.model.model import Model
 from plait.tokenization.adding import old_pieces
+
+OUTPUT = ("head.output.weight", "head.output.bias")  # a row for each label, in a LinearHead
 
 
 class Transfer(NamedTuple):
     kept_head: bool
     new: tuple[str, ...]  # the parameters that were not loaded
     description: str
+    known: tuple[str, ...]  # the labels whose outputs were loaded, if the others' are new
 
 
 def adjusted(source: Model, options: dict[str, Any]) -> dict[str, Any]:
@@ -59,19 +63,45 @@ def _with_added_tokens(
     return tensors | grown
 
 
+def keeps_head(source: Model, after: Blueprint) -> bool:
+    """Whether the saved head is of any use: it is of the same task, and knows some label."""
+    before = source.blueprint
+    if before.task is None or after.task is None or before.task["name"] != after.task["name"]:
+        return False
+    if (before.labels, before.other_labels) == (after.labels, after.other_labels):
+        return True
+    rows = source.weights().get(OUTPUT[0], ())
+    is_by_label = len(rows) == len(before.labels) and not before.other_labels
+    return is_by_label and not set(before.labels).isdisjoint(after.labels)
+
+
+def _relabelled(source: Model, model: Model) -> dict[str, Tensor]:
+    """The head's output layer with each known label's row, and its buffers that still fit."""
+    saved, own = source.weights(), model.weights()
+    numbers = {label: number for number, label in enumerate(source.labels)}
+    places = [place for place, label in enumerate(model.labels) if label in numbers]
+    buffers = [key for key, _ in model.head.named_buffers("head") if key in saved]
+    tensors = {key: saved[key] for key in buffers if saved[key].shape == own[key].shape}
+    for key in filter(own.__contains__, OUTPUT):
+        tensors[key] = own[key].clone()
+        tensors[key][places] = saved[key][[numbers[model.labels[place]] for place in places]]
+    return tensors
+
+
 def transfer(source: Model, model: Model) -> Transfer:
     """Copy the encoder, and what still applies of the head."""
     before, after = source.blueprint, model.blueprint
-    same_task = before.task is not None and source.task.name == model.task.name
-    same_labels = (before.labels, before.other_labels) == (after.labels, after.other_labels)
-    kept_head = same_task and same_labels
-    kept = ("encoder.", "head." if kept_head else "head.transform.")
+    kept_head = keeps_head(source, after)
+    is_relabelled = kept_head and before.labels != after.labels
+    kept = ("encoder.", "head." if kept_head and not is_relabelled else "head.transform.")
     own = model.weights()
     tensors = {
         key: each
         for key, each in source.weights().items()
         if key.startswith(kept) and key in own and key not in before.untrained
     }
+    known = tuple(filter(set(before.labels).__contains__, after.labels)) if is_relabelled else ()
+    tensors |= _relabelled(source, model) if known else {}
     _copy(_with_added_tokens(tensors, source, model), source, model)
     sizes = {key: each.numel() for key, each in model.named_parameters()}
     new = tuple(key for key in sizes if key not in tensors)
@@ -79,20 +109,31 @@ def transfer(source: Model, model: Model) -> Transfer:
     what = f"the {model.encoder.name} encoder"
     if kept_head:
         what += f" and its {model.task.name} head"
+    if known:
+        what += f", for {len(known):,} of its {len(before.labels):,} labels"
     modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
-    description = f"{what} ({loaded:,} parameters); new: {listing(modules) or 'nothing'}"
+    added_labels = [f"the label {each}" for each in after.labels if known and each not in known]
+    fresh = listing([*modules, *added_labels])
+    description = f"{what} ({loaded:,} parameters); new: {fresh or 'nothing'}"
+    if before.encoder.get("pooler") != after.encoder.get("pooler"):
+        description += f"; pooler: {after.encoder['pooler']}"
     if added := after.vocab_size - before.vocab_size:
         description += f"; {counted(added, 'added token')}, each from the mean of its old pieces"
     left = [key for key, _ in source.named_parameters() if key.startswith(kept) and key not in own]
     if kept_head and left:
         description += f"; left behind, for want of the option that made it: {listing(left)}"
-    return Transfer(kept_head, new, description)
+    return Transfer(kept_head, new, description, known)
 
 
-def with_length(source: Model, length: int) -> Model:
-    """The same model, for inputs of another length."""
+def with_length(source: Model, length: int | None, windows: bool | None) -> Model:
+    """The same model, for inputs of another length, or with longer ones read another way."""
+    saved = source.blueprint
+    length = saved.max_length if length is None else length
     require(length >= 5, f"A maximum length of {length} leaves no room for text. Use 5 or more.")
-    model = Model(source.blueprint.with_length(length))
+    if windows is not None:
+        require_windows(saved.task, windows)
+        saved = replace(saved, windows=windows)
+    model = Model(saved.with_length(length))
     _copy(source.weights(), source, model)
     model.absent, model.recipe, model.takes_pairs = source.absent, source.recipe, source.takes_pairs
     return model

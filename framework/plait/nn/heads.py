@@ -29,8 +29,12 @@ class LinearHead(nn.Module):
         self.rate: float = getattr(getattr(encoder, "config", None), "dropout", 0.0)
         self.register_buffer("prior", torch.zeros(outputs))
 
+    def features(self, hidden: Tensor) -> Tensor:
+        """What `output` reads, before dropout."""
+        return self.transform(hidden)  # type: ignore[no-any-return]
+
     def forward(self, hidden: Tensor) -> Tensor:
-        hidden = dropout(self.transform(hidden), self.rate, self.training)
+        hidden = dropout(self.features(hidden), self.rate, self.training)
         # Half precision would round an answer to three digits, and tie close ones.
         exact = (
             nullcontext() if self.training else torch.autocast(hidden.device.type, enabled=False)
