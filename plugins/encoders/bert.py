@@ -20,12 +20,15 @@ from plait import (
     TransformerConfig,
     TransformerConversion,
     TransformerLayer,
+    Weights,
     dropout,
     encoders,
     head_kind,
     linear,
     require,
 )
+
+from ._exported_pooling import with_dense, with_mean_layer, without_dense, without_mean_layer
 
 _VOCABULARY: KeyTable = {
     "transform.dense": "cls.predictions.transform.dense",
@@ -81,6 +84,7 @@ class BertConversion(TransformerConversion):
         "segment_types": ("type_vocab_size", 2),
     }
     pooler = "dense"  # what their classifier reads
+    dense, is_tanh = "encoder.pooler", True  # our name for the layer that it starts with
     causal_class: str | None = "BertLMHeadModel"
 
     def read_config(self, theirs: dict[str, Any]) -> tuple[dict[str, Any], Direction]:
@@ -92,12 +96,27 @@ class BertConversion(TransformerConversion):
         )
         return options, Direction.CAUSAL if theirs.get("is_decoder") else Direction.BIDIRECTIONAL
 
+    def to_theirs(self, ours: Weights, kind: HeadKind) -> Weights:
+        pooler = ours.options["pooler"]
+        is_classifier = kind is HeadKind.SEQUENCE and "head.output.weight" in ours.tensors
+        if not is_classifier or pooler not in {"cls", "normed_mean"} - {self.pooler}:
+            return ours
+        options, tensors = with_mean_layer(ours) if pooler == "normed_mean" else ours
+        tensors = with_dense(tensors, self.dense, self.is_tanh)
+        return Weights(options | {"pooler": self.pooler}, tensors)
+
+    def from_theirs(self, theirs: Weights, options: dict[str, Any]) -> Weights:
+        tensors = without_dense(theirs.tensors, self.dense, self.is_tanh)
+        if options["pooler"] == "normed_mean":
+            tensors = without_mean_layer(tensors, options["num_layers"])
+        return Weights(theirs.options | options, tensors)
+
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         require(
             kind is not HeadKind.SEQUENCE or (config.pooler == self.pooler and not spec.causal),
             f"transformers' {self.model_type} classifies as a bidirectional model with "
             f"encoder.pooler={self.pooler} does, and this model is {spec.direction} with "
-            f"encoder.pooler={config.pooler}. It cannot be exported.",
+            f"encoder.pooler={config.pooler}. It cannot be exported, as one with normed_mean can.",
         )
         require(
             self.causal_class or not spec.causal,
@@ -145,6 +164,7 @@ class Bert(Transformer):
     """BERT: learned positions and segments, post-norm layers, a dense pooler over [CLS]."""
 
     conversion: ClassVar[Conversion | None] = BertConversion()
+    new_head_pooler = "normed_mean"
 
     @dataclass
     class Config(TransformerConfig):
@@ -217,6 +237,10 @@ class Bert(Transformer):
 
     def finish_pooled(self, pooled: Tensor) -> Tensor:
         return pooled if self.pooler is None else torch.tanh(self.pooler(pooled))
+
+    def has_pre_classifier(self, task: str) -> bool:
+        """For its kin: whether a head starts as their published classifiers do."""
+        return head_kind(task) is HeadKind.SEQUENCE and self.config.pooler != "normed_mean"
 
     def head_transform(self, task: str) -> nn.Module | None:
         if head_kind(task) is not HeadKind.VOCABULARY:

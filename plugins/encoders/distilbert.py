@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from plait import EncoderSpec, HeadKind, encoders, head_kind, require
+from plait import EncoderSpec, HeadKind, encoders, require
 
 from .bert import Bert, BertConversion, PreClassifier, heads_of
 
@@ -45,6 +45,7 @@ class DistilBertConversion(BertConversion):
     }
     settings = {"dropout": ("dropout", 0.1), "attention_dropout": ("attention_dropout", 0.1)}
     pooler, causal_class = "cls", None
+    dense, is_tanh = "head.transform.hidden", False
 
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         require(
@@ -67,6 +68,6 @@ class DistilBert(Bert):
         segment_types: int = 0
 
     def head_transform(self, task: str) -> nn.Module | None:
-        if head_kind(task) is HeadKind.SEQUENCE:
+        if self.has_pre_classifier(task):
             return PreClassifier(self.hidden_size, nn.ReLU())
         return super().head_transform(task)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from plait import EncoderSpec, HeadKind, encoders, head_kind, require_positive
+from plait import EncoderSpec, HeadKind, encoders, require_positive
 
 from .bert import Bert, BertConversion, PreClassifier, heads_of
 
@@ -26,6 +26,7 @@ class ElectraConversion(BertConversion):
     unused = ("embeddings_project.",)
     settings = BertConversion.settings | {"embedding_size": ("embedding_size", 128)}
     pooler, causal_class = "cls", "ElectraForCausalLM"
+    dense, is_tanh = "head.transform.hidden", False
 
     def write_config(self, config: Any, spec: EncoderSpec, kind: HeadKind) -> dict[str, Any]:
         width = config.embedding_size or config.hidden_size
@@ -51,6 +52,6 @@ class Electra(Bert):
         super().__init__(config, spec, table_width=config.embedding_size or 0)
 
     def head_transform(self, task: str) -> nn.Module | None:
-        if head_kind(task) is HeadKind.SEQUENCE:
+        if self.has_pre_classifier(task):
             return PreClassifier(self.hidden_size, nn.GELU())
         return super().head_transform(task)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from plait import Conversion, Direction, EncoderSpec, HeadKind, Tokens, encoders, head_kind, require
+from plait import Conversion, Direction, EncoderSpec, HeadKind, Tokens, encoders, require
 
 from .bert import Bert, BertConversion, PreClassifier, heads_of
 
@@ -14,7 +14,7 @@ class RobertaConversion(BertConversion):
     prefix = "roberta"
     unused = ("pooler.",)  # no pretraining task trains it, and no head reads it
     settings = BertConversion.settings | {"padding_id": ("pad_token_id", 1)}
-    pooler = "cls"
+    pooler, dense = "cls", "head.transform.hidden"
 
     def __init__(self, model_type: str, family: str) -> None:
         self.model_type, self.causal_class = model_type, f"{family}ForCausalLM"
@@ -71,7 +71,7 @@ class Roberta(Bert):
         return super().embed(tokens, positions.flatten()[tokens.real])
 
     def head_transform(self, task: str) -> nn.Module | None:
-        if head_kind(task) is HeadKind.SEQUENCE:
+        if self.has_pre_classifier(task):
             return PreClassifier(self.hidden_size, nn.Tanh())
         return super().head_transform(task)
 

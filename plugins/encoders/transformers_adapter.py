@@ -148,12 +148,7 @@ class Transformers(Encoder):
             return super().select(tokens, positions)
         real, pooled = [], []
         for rows in groups:
-            lengths = tokens.lengths[rows]
-            ids, segments = (
-                [row[:length] for row, length in zip(each[rows].tolist(), lengths, strict=True)]
-                for each in (tokens.ids, tokens.segments)
-            )
-            part = Tokens.pad(ids, self.model.config.pad_token_id or 0, segments)
+            part = tokens.rows(rows)
             output = super().select(part, part.real)
             real.append(output.sequence_output)
             pooled.append(output.pooled_output)

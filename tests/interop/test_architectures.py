@@ -46,7 +46,8 @@ def test_a_head_is_imported_and_is_exported_after_training(model_type, task, cor
 )
 def test_a_classifier_takes_nothing_from_the_head_of_pretraining(model_type, task, corpora, cli):
     save_checkpoint(model_type)
-    run = train(*PRETRAINED, *corpora[task], "trainer.max_steps=1")
+    pooler = [] if model_type in ADAPTED else ["encoder.pooler=cls"]  # which has a dense layer
+    run = train(*PRETRAINED, *corpora[task], *pooler, "trainer.max_steps=1")
     assert "new: head.transform." in (run.run_dir / "train.log").read_text()
     cli("export", run.run_dir, "out")
     assert_agrees(plait.load(run.run_dir).model, "out", "SequenceClassification", PAIRS)

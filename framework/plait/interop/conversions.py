@@ -8,7 +8,9 @@ from plait.contract.registry import encoders
 from plait.errors import listing, require
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-PAIRS_MARK, HEAD_MARK = "plait_takes_pairs", "plait_head"  # in an exported config.json
+# In an exported config.json. The last holds the options that `to_theirs` had to change.
+PAIRS_MARK, HEAD_MARK, WINDOWS_MARK = "plait_takes_pairs", "plait_head", "plait_windows"
+OPTIONS_MARK = "plait_encoder"
 _DECODER = re.compile(r"ForCausalLM|(?<!With)LMHeadModel")  # XLM, an encoder, is WithLMHeadModel
 
 

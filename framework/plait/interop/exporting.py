@@ -5,19 +5,29 @@ from typing import Any
 
 from torch import Tensor
 
-from plait.contract.conversion import Conversion, HeadKind
+from plait.contract.conversion import Conversion, HeadKind, Weights
 from plait.contract.registry import encoders
 from plait.errors import PlaitError, require
 from plait.files import new_folder, write_json, write_text
-from plait.interop.conversions import HEAD_MARK, PAIRS_MARK, WEIGHT_FILES, checked, their_names
+from plait.interop.conversions import (
+    HEAD_MARK,
+    OPTIONS_MARK,
+    PAIRS_MARK,
+    WEIGHT_FILES,
+    WINDOWS_MARK,
+    checked,
+    their_names,
+)
 from plait.model.model import Model
 from plait.model.weights import write_tensors
 from plait.tokenization.loading import ROLES
 
 
-def _their_config(model: Model, conversion: Conversion, kind: HeadKind) -> dict[str, Any]:
+def _their_config(
+    model: Model, encoder: dict[str, Any], conversion: Conversion, kind: HeadKind
+) -> dict[str, Any]:
     blueprint, task, tokenizer = model.blueprint, model.task, model.blueprint.tokenizer
-    _, options = encoders.configure(blueprint.encoder)
+    _, options = encoders.configure(encoder)
     theirs: dict[str, Any] = {"model_type": conversion.model_type}
     theirs["architectures"] = [conversion.heads[kind][0]]
     theirs |= conversion.write_config(options, blueprint.encoder_spec, kind)
@@ -28,6 +38,10 @@ def _their_config(model: Model, conversion: Conversion, kind: HeadKind) -> dict[
         theirs["label2id"] = {label: number for number, label in enumerate(blueprint.labels)}
     if model.takes_pairs is not None:
         theirs[PAIRS_MARK] = model.takes_pairs
+    if blueprint.windows:
+        theirs[WINDOWS_MARK] = True
+    if changed := {key: n for key, n in blueprint.encoder.items() if n != encoder[key]}:
+        theirs[OPTIONS_MARK] = changed
     if names := task.exported_buffers:
         theirs[HEAD_MARK] = {name: model.head.get_buffer(name).tolist() for name in names}
     return theirs | task.exported_config()
@@ -55,15 +69,16 @@ def export_model(model: Model, target: Path) -> None:
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{target} already exists and is not an empty folder. Name a new one.",
     )
-    theirs, tokenizer = _their_config(model, conversion, kind), blueprint.tokenizer
     ours = model.encoder.state_dict(prefix="encoder.")
     buffers = dict(model.encoder.named_buffers(prefix="encoder"))
     named = {key for key in buffers if their_names(key, conversion, kind)}
     named |= dict(model.encoder.named_parameters(prefix="encoder")).keys()
     ours = {key: each for key, each in ours.items() if key in named}
     head = {f"head.{key}": each for key, each in model.task.exported(model.head).items()}
+    weights = conversion.to_theirs(Weights(blueprint.encoder, ours | head), kind)
+    theirs, tokenizer = _their_config(model, weights.options, conversion, kind), blueprint.tokenizer
     tensors: dict[str, Tensor] = {}
-    for key, tensor in (ours | head).items():
+    for key, tensor in weights.tensors.items():
         if not (key in blueprint.untrained and key.startswith(conversion.optional)):
             names = their_names(key, conversion, kind)
             require(names, f"transformers has no place for {key}, so this cannot be exported.")

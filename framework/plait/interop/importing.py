@@ -9,12 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plait.contract.conversion import Conversion, HeadKind
+from plait.contract.conversion import Conversion, HeadKind, Weights
 from plait.contract.encoder_spec import Direction
 from plait.contract.registry import encoders, tasks
 from plait.errors import PlaitError, require
 from plait.files import read_json
-from plait.interop.conversions import HEAD_MARK, PAIRS_MARK, WEIGHT_FILES, encoder_for, their_names
+from plait.interop.conversions import (
+    HEAD_MARK,
+    OPTIONS_MARK,
+    PAIRS_MARK,
+    WEIGHT_FILES,
+    WINDOWS_MARK,
+    encoder_for,
+    their_names,
+)
 from plait.interop.sentence_transformers import is_cross_encoder, read_recipe
 from plait.model.blueprint import Blueprint
 from plait.model.model import Model
@@ -95,7 +103,7 @@ def import_model(folder: Path, source: str) -> Model:
     length = read_json(stated).get("model_max_length") if stated.is_file() else None
     length = int(min(bare.max_length, (recipe and recipe.max_length) or length or bare.max_length))
     blueprint = replace(bare, task=task, max_length=length, labels=tuple(labels))
-    model = Model(blueprint)
+    model = Model(replace(blueprint, windows=bool(_mark(theirs, WINDOWS_MARK))))
     model.recipe = recipe
     if model.head_kind is HeadKind.SEQUENCE:
         model.takes_pairs = _mark(theirs, PAIRS_MARK)
@@ -118,4 +126,17 @@ def import_model(folder: Path, source: str) -> Model:
             ours[key] = each
     model.absent = load_strictly(model, ours, source, conversion.optional)
     model.mark_untrained(model.absent)
+    options = _mark(theirs, OPTIONS_MARK)
+    return _as_before_export(model, conversion, options, source) if options else model
+
+
+def _as_before_export(
+    exported: Model, conversion: Conversion, options: dict[str, Any], source: str
+) -> Model:
+    """What stood in for it has the same logits, but would not train on as well."""
+    theirs = Weights(exported.blueprint.encoder, exported.weights())
+    encoder, tensors = conversion.from_theirs(theirs, options)
+    model = Model(replace(exported.blueprint, encoder=encoder))
+    model.load_weights(tensors, source)
+    model.takes_pairs = exported.takes_pairs
     return model

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -13,6 +14,8 @@ from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.tokens import Tokens
 from plait.errors import require, require_choice, require_positive, require_share
 from plait.nn.attention import Packing, attend, varlen_agrees
+
+MEANS = ("mean", "normed_mean")  # the poolers that read every token
 
 
 @dataclass
@@ -33,7 +36,7 @@ class TransformerConfig:
         require_positive("encoder.", self, "hidden_size", "num_layers", "num_heads")
         require_positive("encoder.", self, "intermediate_size", "max_positions", "norm_eps")
         require_share("encoder.", self, "dropout", "attention_dropout")
-        require_choice("encoder.pooler", self.pooler, ("dense", "cls", "mean"))
+        require_choice("encoder.pooler", self.pooler, ("dense", "cls", *MEANS))
         require_choice("encoder.attention", self.attention, ("padded", "varlen"))
         require(
             self.hidden_size % self.heads == 0,
@@ -111,22 +114,29 @@ class Transformer(Encoder):
         return pooled
 
     def forward(
-        self, tokens: Tokens, positions: Tensor | None = None, pools: bool = True
+        self,
+        tokens: Tokens,
+        positions: Tensor | None = None,
+        pools: bool = True,
+        shift: Tensor | None = None,
     ) -> EncoderOutput:
-        """The last two arguments serve `select` and `pick`, so that they too are module calls."""
+        """`positions` and `pools` serve `select` and `pick`, so that they too are module calls.
+
+        `shift`, (real tokens, hidden), is added to the embeddings, in units of each one's size.
+        """
         if positions is None:
-            return self._everywhere(tokens)
+            return self._everywhere(tokens, shift)
         # The summary is a causal row's last token, and any other's first.
         summary = tokens.ends if self.causal else tokens.ends - tokens.ends % tokens.ids.shape[1]
         wanted = torch.cat([positions, summary]) if pools else positions
-        hidden = self._run(tokens, torch.searchsorted(tokens.real, wanted))
+        hidden = self._run(tokens, torch.searchsorted(tokens.real, wanted), shift)
         if not pools:
             return EncoderOutput(hidden, hidden[:0])
         chosen, pooled = hidden.split([len(positions), len(summary)])
         return EncoderOutput(chosen, self.finish_pooled(pooled))
 
     def select(self, tokens: Tokens, positions: Tensor) -> EncoderOutput:
-        if self.config.pooler == "mean" or type(self).forward is not Transformer.forward:
+        if self.config.pooler in MEANS or type(self).forward is not Transformer.forward:
             return super().select(tokens, positions)
         output: EncoderOutput = self(tokens, positions)
         return output
@@ -140,18 +150,36 @@ class Transformer(Encoder):
     def blocks(self) -> Sequence[nn.Module]:
         return list(self.layers)
 
-    def _everywhere(self, tokens: Tokens) -> EncoderOutput:
-        sequence = tokens.unpack(self._run(tokens, None))
+    def _everywhere(self, tokens: Tokens, shift: Tensor | None) -> EncoderOutput:
+        sequence = tokens.unpack(self._run(tokens, None, shift))
         if self.config.pooler == "mean":
             return EncoderOutput(sequence, self.finish_pooled(tokens.mean(sequence)))
+        if self.config.pooler == "normed_mean":
+            return EncoderOutput(sequence, self.finish_pooled(self._normed_mean(tokens, sequence)))
         pooled = tokens.last(sequence) if self.causal else sequence[:, 0]
         return EncoderOutput(sequence, self.finish_pooled(pooled))
 
-    def _run(self, tokens: Tokens, wanted: Tensor | None) -> Tensor:
+    def _normed_mean(self, tokens: Tokens, sequence: Tensor) -> Tensor:
+        """What one more layer would leave at [CLS] if it had no queries, so that it can export.
+
+        That is the mean, under any bias that every layer's attention has, and then a layer norm.
+        """
+        bias = self.score_bias(tokens.ids.shape[1])
+        if bias is None:
+            mean = tokens.mean(sequence)
+        else:
+            scores = bias[None, :, 0].masked_fill(~tokens.mask[:, None], -torch.inf)
+            shares = scores.softmax(2).transpose(1, 2)[..., None]  # (batch, time, heads, 1)
+            mean = (shares * torch.unflatten(sequence, 2, (len(bias), -1))).sum(1).flatten(1)
+        return F.layer_norm(mean, mean.shape[1:], eps=1e-12)
+
+    def _run(self, tokens: Tokens, wanted: Tensor | None, shift: Tensor | None) -> Tensor:
         """The last layer's output at the `wanted` real tokens, or at all of them."""
         bias = self.score_bias(tokens.ids.shape[1])
         packing = Packing(tokens, self.causal, self._can_use_varlen(tokens), bias)
         hidden = self.embed(tokens, packing.columns)
+        if shift is not None:
+            hidden = hidden + shift * hidden.detach().square().mean(1, keepdim=True).sqrt()
         for layer in self.layers:
             inputs = hidden, packing, wanted if layer is self.layers[-1] else None
             if self.config.gradient_checkpointing and self.training:
