@@ -24,7 +24,7 @@ from plait.errors import PlaitError, require, suggest
 # Each command's module, in which a function of the same name runs it.
 COMMANDS = {
     "train": ("train", "train a model, resume a run, or sweep with -m"),
-    "evaluate": ("inspect", "score a model on labelled or held-out data"),
+    "evaluate": ("evaluate", "score a model on labelled or held-out data"),
     "predict": ("use", "print a prediction for each input"),
     "encode": ("use", "print a vector for each input"),
     "export": ("use", "write a folder that transformers loads"),

@@ -67,7 +67,7 @@ class BestModel(pl.Callback):
     def _scored(self, limit: int | float | None) -> list[float]:
         module = self.module
         with module.trainer.precision_plugin.forward_context():
-            metrics = score(module.model, self.examples, module.world, module.config, limit)
+            metrics, _ = score(module.model, self.examples, module.world, module.config, limit)
         return self.standing(metrics)
 
     def on_validation_epoch_start(self, trainer: Any, _: Any) -> None:

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pytorch_lightning as pl
@@ -30,7 +31,8 @@ class _Interrupted(BaseException):
 class Checkpointer(pl.Callback):
     """Every process calls its methods at the same points between steps, so that they agree."""
 
-    def __init__(self, module: Module, corpus: Corpus, logs: Logs) -> None:
+    def __init__(self, module: Module, corpus: Corpus, logs: Logs, path: Path) -> None:
+        self.path = path
         self.module, self.logs, self.rows = module, logs, describe_rows(corpus)
         self.state, self.world, self.folder = module.state, module.world, module.folder
         self.saved_step, self.saved_at = self.state.step, time.monotonic()
@@ -101,7 +103,7 @@ class Checkpointer(pl.Callback):
         # A step's loss is from before its update, which may be the one that went wrong.
         size = torch.nn.utils.get_total_norm(self.module.parameters(), math.inf)
         require_finite(self.module, size.item(), "largest weight")
-        save_checkpoint(self.folder.checkpoint, self.module, self.rows)
+        save_checkpoint(self.path, self.module, self.rows)
         self.saved_step, self.saved_at = self.state.step, time.monotonic()
         self.logs.restart_clock()
 
@@ -111,7 +113,7 @@ class Checkpointer(pl.Callback):
         self.world.gather(None)  # nobody leaves until the checkpoint is written
         if status == 128 + signal.SIGUSR1 and self.world.rank == 0:
             slurm.requeue()
-        if not self.state.step:
+        if not self.state.step and not self.folder.checkpoint.exists():
             raise RunFailed(f"{reason} before the first step.", status)
         raise RunFailed(
             f"{reason} and saved at step {self.state.step:,}. To continue:\n"

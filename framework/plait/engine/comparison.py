@@ -22,7 +22,7 @@ def _scoring_keys(config: Config) -> list[str]:
     inputs = [name for name in task.fields if name not in targets]
     keys += [f"data.{name}" for name in (inputs if task.scores_tokens else targets)]
     if task.couples_rows:  # these decide which rows each is scored against
-        keys += ["batch_size", "micro_batch_size", "trainer.devices"]
+        keys += ["batch_size", "micro_batch_size", "micro_batch_tokens", "trainer.devices"]
     return keys + [key if "." in key else f"task.{key}" for key in task.scoring_options]
 
 

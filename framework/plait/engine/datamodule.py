@@ -15,7 +15,7 @@ from plait.engine.plan import Plan
 from plait.engine.processes.children import cores
 from plait.engine.processes.workers import in_workers
 from plait.engine.processes.world import World
-from plait.engine.scoring import evaluation_plan, limited
+from plait.engine.scoring import collator_for, evaluation_plan, limited
 from plait.engine.state import RunState
 
 
@@ -80,8 +80,7 @@ class DataModule(pl.LightningDataModule):
             yield collate(selection, number / self.steps)
 
     def _collator(self, training: bool) -> Collator:
-        world = self.world
-        return Collator(self.task, training, self.config.micro_batch_size, world.rank, world.size)
+        return collator_for(self.task, training, self.config, self.world)
 
     def transfer_batch_to_device(
         self, batch: Step, device: torch.device, dataloader_idx: int

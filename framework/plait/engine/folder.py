@@ -24,6 +24,8 @@ class RunFolder:
         self.metrics = self.path / "metrics.json"  # written last: it marks a finished run
         self.history = self.path / "history.json"
         self.model = self.path / "model"
+        self.scored_model = self.path / "scored_model"  # what model/ was, before a refit
+        self.refit_checkpoint = self.path / "checkpoints" / "refit.ckpt"
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.log = self.path / "train.log"
 

@@ -117,7 +117,7 @@ class Module(pl.LightningModule):
         self.scorer.update(step)
 
     def finish_validation(self) -> dict[str, Any]:
-        self.validation = self.scorer.metrics(self.validation_split, tune=True)
+        self.validation = self.scorer.finish(self.validation_split, tune=True).metrics
         require(
             self.monitor in self.validation,
             f"The task {self.model.task.name} declares the metric {self.monitor}, and its score "

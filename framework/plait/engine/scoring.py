@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from plait.config.schema import Config
 from plait.console import progress_bar
 from plait.contract.batch import Records
+from plait.contract.task import Task
 from plait.data.examples import Examples
 from plait.data.plan import BatchPlan
 from plait.data.split import Split
@@ -24,6 +25,11 @@ Loss = TypeVar("Loss", float, Tensor)
 def named_parts(losses: dict[str, Loss]) -> dict[str, Loss]:
     """Each of several losses under the name that it is logged by. A lone one is just `loss`."""
     return {f"{name}_loss": each for name, each in losses.items()} if len(losses) > 1 else {}
+
+
+class Scored(NamedTuple):
+    metrics: dict[str, Any]
+    records: Records
 
 
 class Scorer:
@@ -42,7 +48,7 @@ class Scorer:
             for name, record in output.records.items():
                 self.records[name].append(record.cpu())
 
-    def metrics(self, split: Split, tune: bool = False) -> dict[str, Any]:
+    def finish(self, split: Split, tune: bool = False) -> Scored:
         """The same on every process. A score that is undefined or not finite is None."""
         own = {name: torch.cat(parts) for name, parts in self.records.items()}
         totals, records = zip(*self.world.gather((self.totals, own)), strict=True)
@@ -58,10 +64,16 @@ class Scorer:
             task.tune(head, joined)
         metrics = {"rows": split.rows, "loss": loss, **named_parts(losses)}
         metrics |= task.score(head, joined, losses)
-        return {
+        finite = {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
             for name, value in metrics.items()
         }
+        return Scored(finite, joined)
+
+
+def collator_for(task: Task, training: bool, config: Config, world: World) -> Collator:
+    rows, tokens = config.micro_batch_size, config.micro_batch_tokens
+    return Collator(task, training, rows, world.rank, world.size, tokens)
 
 
 def evaluation_plan(model: Model, examples: Examples, batch_size: int) -> BatchPlan:
@@ -79,14 +91,14 @@ def limited(steps: int, limit: int | float | None) -> int:
 
 def score(
     model: Model, examples: Examples, world: World, config: Config, limit: int | float | None = None
-) -> dict[str, Any]:
+) -> Scored:
     plan = evaluation_plan(model, examples, config.batch_size)
     steps = limited(plan.steps_per_epoch, limit)
-    collate = Collator(model.task, False, config.micro_batch_size, world.rank, world.size)
+    collate = collator_for(model.task, False, config, world)
     scorer = Scorer(model.to(world.device).eval(), world)
     with progress_bar() as bar:
         job = bar.add_task("Scoring", total=steps, detail="")
         for step in range(steps):
             scorer.update(collate(plan[step]).to(world.device))
             bar.advance(job)
-    return scorer.metrics(examples.split)
+    return scorer.finish(examples.split)

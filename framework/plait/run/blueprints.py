@@ -5,24 +5,31 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from plait.config.plugin_keys import SOURCE_KEYS
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
+from plait.contract.recipe import Defaults
 from plait.contract.registry import encoders, tasks
 from plait.contract.tokenizer import Tokenizer
 from plait.data.cache import cached
 from plait.data.corpus import Corpus
-from plait.errors import require
+from plait.data.split import Split
+from plait.errors import PlaitError, require
 from plait.files import write_text
 from plait.interop.opening import find_model
-from plait.model.blueprint import Blueprint, choose_direction
+from plait.model.blueprint import Blueprint, can_read_windows, choose_direction, require_windows
 from plait.model.folder import read_blueprint
 from plait.model.model import Model
-from plait.model.transfer import adjusted
+from plait.model.transfer import adjusted, keeps_head
 from plait.run.defaults import choose_length, choose_tokenizer
 from plait.tokenization.adding import add_tokens
 from plait.tokenization.learning import learn_tokenizer
 from plait.tokenization.loading import VOCABULARY_FILES, load_tokenizer
+
+LONGEST_BY_DEFAULT = 512  # for an encoder that has no limit
+LONGEST_ROWS, MOST_POSITIONS = 50, 8192
 
 
 def new_blueprint(config: Config, corpus: Corpus) -> Blueprint:
@@ -30,7 +37,7 @@ def new_blueprint(config: Config, corpus: Corpus) -> Blueprint:
     tokenizer = add_tokens(tokenizer, config.tokenizer.add or ())
     direction = choose_direction(encoders[config.encoder["name"]], tasks[config.task["name"]])
     sizes = tokenizer.vocab_size, choose_length(config)
-    return Blueprint(config.encoder, config.task, direction, tokenizer, *sizes)
+    return Blueprint(encoders.complete(config.encoder), config.task, direction, tokenizer, *sizes)
 
 
 def inherited_blueprint(config: Config, source: Model) -> Blueprint:
@@ -53,10 +60,56 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
         saved,
         encoder=adjusted(source, changes),
         task=config.task,
+        windows=False,
         tokenizer=tokenizer,
         vocab_size=saved.vocab_size + tokenizer.vocab_size - saved.tokenizer.vocab_size,
     )
     return blueprint.with_length(choose_length(config, most=saved.max_length))
+
+
+def suited_blueprint(
+    blueprint: Blueprint, config: Config, corpus: Corpus, recipe: Defaults, source: Model | None
+) -> Blueprint:
+    """With the encoder's options and the length that suit the task and its data."""
+    plugin, changes = encoders[blueprint.encoder["name"]], dict[str, Any]()
+    if recipe.repools and not (source and keeps_head(source, blueprint)):
+        changes["pooler"] = plugin.new_head_pooler
+    if source:
+        changes["dropout"] = recipe.dropout
+    unset = [key for key in blueprint.encoder if config.encoder.get(key) is None]
+    changes = {key: each for key, each in changes.items() if each is not None and key in unset}
+    blueprint = dataclasses.replace(blueprint, encoder=plugin.adjusted(blueprint.encoder, changes))
+    require_windows(config.task, config.data.windows)
+    return _with_windows(blueprint, config, corpus, source)
+
+
+def _with_windows(
+    blueprint: Blueprint, config: Config, corpus: Corpus, source: Model | None
+) -> Blueprint:
+    if not can_read_windows(config.task) or corpus.data_version == 1:
+        return blueprint
+    blueprint = dataclasses.replace(blueprint, windows=config.data.windows is not False)
+    if config.data.max_length:
+        return blueprint
+    limit = blueprint.encoder.get("max_positions", LONGEST_BY_DEFAULT)
+    limit = source.blueprint.encoder_spec.max_length if source else limit
+    length = max(
+        blueprint.max_length, min(limit, _longest(corpus.whole_train, blueprint.tokenizer))
+    )
+    longer = dataclasses.replace(blueprint, max_length=length)
+    plugin, options = encoders.configure(longer.encoder)
+    try:
+        plugin.validate(options, longer.encoder_spec)
+    except PlaitError:  # a plugin's limit that goes by another name. Windows make up for it.
+        return blueprint
+    return longer
+
+
+def _longest(split: Split, tokenizer: Tokenizer) -> int:
+    """The tokens of the longest row, which is sought among those of the most characters."""
+    numbers = set(np.argsort(split.index["size"])[-LONGEST_ROWS:].tolist())
+    rows = [row for row in split if row.number in numbers]
+    return max(len(each["ids"]) for each in tokenizer.encode_rows(rows, MOST_POSITIONS))
 
 
 def restored_blueprint(config: Config, checkpoint: dict[str, Any], corpus: Corpus) -> Blueprint:

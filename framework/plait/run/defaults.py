@@ -5,25 +5,57 @@ from dataclasses import replace
 
 from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import Config, TokenizerConfig
-from plait.contract.registry import tasks
-from plait.contract.task import Defaults
-from plait.data.corpus import uses_sample
+from plait.contract.recipe import Defaults, Survey
+from plait.contract.registry import encoders, tasks
+from plait.data.corpus import Corpus, uses_sample
+from plait.data.split import texts_in
+from plait.errors import require
+from plait.model.blueprint import Blueprint
 from plait.model.model import Model
 
 SAMPLE_VOCABULARY = 4096
 SAMPLE_EPOCHS = 2  # a few minutes on two cores
-MOST_EPOCHS = 20
 MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 HEAD_RATE = 3e-3  # under a frozen encoder
+TOKENS_FOR_EACH_ROW = 256  # of a step, that one forward pass may take where rows can be long
 
 
-def _of_task(config: Config) -> Defaults:
-    return tasks[config.task["name"]].defaults(config.is_pretrained)
+def choose_recipe(config: Config, corpus: Corpus, blueprint: Blueprint) -> Defaults:
+    """A run or a study that began in format version 1 goes on by the rules that it began with."""
+    task, train = tasks[config.task["name"]], corpus.whole_train
+    if corpus.data_version == 1:
+        return task.defaults(config.is_pretrained)
+    counts = train.label_counts(next(iter(train.labels))) if train.labels else {}
+    texts, longest = len(texts_in(train.columns, train.fields)), int(train.index["size"].max())
+    encoder = encoders[blueprint.encoder["name"]], blueprint.encoder.get("hidden_size", 0)
+    return task.recipe(Survey(*encoder, config.is_pretrained, train.rows, texts, longest, counts))
 
 
 def choose_length(config: Config, most: int | None = None) -> int:
-    usual = _of_task(config).max_length
+    """Before the data is known."""
+    usual = tasks[config.task["name"]].defaults(config.is_pretrained).max_length
+    most = most or config.encoder.get("max_positions")
     return config.data.max_length or min(usual, most or usual)
+
+
+def choose_micro_batch(config: Config, blueprint: Blueprint) -> int | None:
+    usual = TOKENS_FOR_EACH_ROW * max(config.batch_size, 32) if blueprint.windows else None
+    return config.micro_batch_tokens or usual
+
+
+def choose_refit(config: Config, corpus: Corpus, recipe: Defaults) -> bool:
+    """Not by default where the user has set a budget, or has callbacks that it would leave out."""
+    trainer = config.trainer
+    is_possible = corpus.splits["validation"].keep is not None and not corpus.stream
+    if config.refit is not None:
+        require(
+            is_possible or not config.refit,
+            "refit=true trains on the rows that Plait held out, so it needs no data.validation "
+            "and no data.streaming.",
+        )
+        return config.refit
+    limits = trainer.max_steps, trainer.max_time, trainer.limit_train_batches, trainer.fast_dev_run
+    return is_possible and recipe.refits and not any(limits) and not any(config.callbacks.values())
 
 
 def choose_tokenizer(config: Config) -> TokenizerConfig:
@@ -34,14 +66,13 @@ def choose_tokenizer(config: Config) -> TokenizerConfig:
     return options
 
 
-def choose_epochs(config: Config, epoch: int) -> int | None:
+def choose_epochs(config: Config, recipe: Defaults, epoch: int) -> int | None:
     """The usual number, or more if that would be too few steps to learn in."""
     if config.trainer.max_steps or config.trainer.max_epochs:
         return config.trainer.max_epochs
     if uses_sample(config.data):
         return 1 if config.is_pretrained else SAMPLE_EPOCHS
-    defaults = _of_task(config)
-    return max(defaults.epochs, min(MOST_EPOCHS, math.ceil(defaults.least_steps / epoch)))
+    return max(recipe.epochs, min(recipe.most_epochs, math.ceil(recipe.least_steps / epoch)))
 
 
 def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
@@ -49,7 +80,7 @@ def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
     return 1 if config.trainer.fast_dev_run else min(filter(None, limits))
 
 
-def choose_rate(config: Config, model: Model) -> float:
+def choose_rate(config: Config, recipe: Defaults, model: Model) -> float:
     if config.optim.lr is not None:
         return config.optim.lr
     pretrained = config.is_pretrained
@@ -57,7 +88,7 @@ def choose_rate(config: Config, model: Model) -> float:
     if rate is None and config.optim.freeze_encoder:
         rate = HEAD_RATE
     if rate is None:
-        rate = model.encoder.learning_rate(pretrained) * _of_task(config).rate_factor
+        rate = model.encoder.learning_rate(pretrained) * recipe.rate_factor
         rate *= model.adapter.rate_factor if model.adapter else 1
     return float(f"{rate:.2g}")
 

@@ -1,7 +1,6 @@
 """One run on one of its processes, from the config to the finished folder."""
 
 from contextlib import ExitStack
-from typing import Any
 
 import pytorch_lightning as pl
 
@@ -13,27 +12,24 @@ from plait.engine.best_model import BestModel
 from plait.engine.checkpoint import Restore, read_checkpoint
 from plait.engine.checkpointer import Checkpointer
 from plait.engine.datamodule import DataModule
-from plait.engine.divergence import require_finite, require_near_baseline
 from plait.engine.folder import RunFolder, holding
 from plait.engine.logs import Logs
-from plait.engine.memory import release_freed_memory
 from plait.engine.module import Module
 from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.progress import Progress
 from plait.engine.rate import RateSchedule
-from plait.engine.scoring import score
 from plait.engine.state import RunState
 from plait.engine.trainer import build_trainer, lightning_errors
 from plait.engine.validation import Validator
 from plait.errors import RunFailed, counted, require
-from plait.files import write_json, write_text
-from plait.model.folder import load_weights
+from plait.files import write_text
 from plait.model.precision import steady_attention
 from plait.run.extensions import build_extensions
+from plait.run.finishing import finish
 from plait.run.monitoring import require_monitorable
 from plait.run.planning import make_plan
-from plait.run.report import draw_pictures, print_report
+from plait.run.refit import undo_refit
 from plait.run.resuming import require_usable
 from plait.run.revisions import pin_revisions
 
@@ -50,7 +46,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         callbacks = list(build_extensions("callbacks", config.callbacks, folder))
         checkpoint = read_checkpoint(folder.checkpoint)
         state = RunState(**checkpoint["state"]) if checkpoint else RunState()
-        plan = make_plan(pin_revisions(config, folder), checkpoint)
+        plan = make_plan(pin_revisions(config, folder), checkpoint, world.device)
         _require_steps_left(plan, state)
         require_monitorable(plan, callbacks)
         require_usable(folder, plan.config, settled=True)
@@ -58,7 +54,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         module = Module(plan, world, folder, state)
         best = BestModel(module, plan.examples["validation"])
         logs = Logs(module)
-        checkpointer = Checkpointer(module, plan.corpus, logs)
+        checkpointer = Checkpointer(module, plan.corpus, logs, folder.checkpoint)
         validator = Validator(module, best, checkpointer, logs, plan.validation_interval)
         data = DataModule(plan, world, state, checkpointer.fetch)
         restore = [Restore(checkpoint)] if checkpoint else []
@@ -75,15 +71,14 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         validator.write_history()  # a crash may have left it behind the checkpoint, or ahead
         try:
             if not validator.is_done():
+                if world.rank == 0:
+                    undo_refit(folder)
+                world.gather(None)
                 _announce(plan.config, module, trainer, folder)
                 with data.workers, lightning_errors():
                     trainer.fit(module, datamodule=data)
-            with trainer.precision_plugin.forward_context():
-                metrics = _final_metrics(module, plan, best)
-            if world.rank == 0:
-                draw_pictures(folder, plan, state, metrics)
-                write_json(folder.metrics, metrics)
-                print_report(folder, plan, metrics)
+                trainer.optimizers = []  # a refit has a use for their memory
+            finish(config, plan, module, best, trainer.precision_plugin.forward_context)
         except RunFailed as error:
             say(str(error), show=False)
             raise
@@ -110,31 +105,3 @@ def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFo
         f"{trainer.precision}."
     )
     say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
-
-
-def _final_metrics(module: Module, plan: Plan, best: BestModel) -> dict[str, Any]:
-    config, model, world, state = module.config, module.model, module.world, module.state
-    examples, folder = plan.examples, module.folder
-
-    def scored(name: str) -> dict[str, Any]:
-        return score(model, examples[name], world, config)
-
-    limited = state.limits[-1] is not None or config.trainer.limit_val_batches is not None
-    last = scored("validation") if limited else state.last
-    require_finite(module, last["loss"], "validation loss")
-    require_near_baseline(module, last)
-    world.gather(None)  # model/ is written
-    release_freed_memory()
-    best_step = load_weights(model.to(world.device).eval(), folder.model)
-    train = {"rows": examples["train"].rows, "tokens": state.tokens, "seconds": state.seconds}
-    if plan.corpus.stream:
-        train["rows"] = state.step * config.batch_size
-    metrics = {
-        "step": state.step,
-        "best_step": best_step,
-        "train": train
-        | {"loss": state.losses[-1][1], "tokens_per_second": state.tokens_per_second},
-        "validation": last if best.is_latest else scored("validation"),
-        "validation_last": last,
-    }
-    return metrics | ({"test": scored("test")} if "test" in examples and config.score_test else {})

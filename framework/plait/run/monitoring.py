@@ -19,7 +19,7 @@ def require_monitorable(plan: Plan, callbacks: list[pl.Callback]) -> None:
     scorer.update(step)
     scores = [
         name
-        for name, value in scorer.metrics(held_out.split).items()
+        for name, value in scorer.finish(held_out.split).metrics.items()
         if isinstance(value, float | None) and not name.startswith("baseline_")
     ]
     model.train()

@@ -10,8 +10,6 @@ from torch import nn
 
 from plait.config.schema import Config, with_values
 from plait.console import say
-from plait.contract.field import has_targets
-from plait.contract.registry import adapters
 from plait.contract.task import main_metric
 from plait.data.cache import trim_cache
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, reading_of
@@ -25,15 +23,22 @@ from plait.engine.probe import probe
 from plait.engine.scoring import evaluation_plan, limited
 from plait.errors import listing, require
 from plait.interop.opening import open_model
+from plait.model.blueprint import Blueprint
 from plait.model.model import Model
-from plait.model.transfer import transfer
 from plait.run import defaults
-from plait.run.blueprints import inherited_blueprint, new_blueprint, restored_blueprint
+from plait.run.blueprints import (
+    inherited_blueprint,
+    new_blueprint,
+    restored_blueprint,
+    suited_blueprint,
+)
+from plait.run.first_weights import Checkpoint, fill
 
-Checkpoint = dict[str, Any] | None
+CPU = torch.device("cpu")
 
 
-def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
+def make_plan(config: Config, checkpoint: Checkpoint = None, device: torch.device = CPU) -> Plan:
+    """`device` is where a new head may be solved. The plan's model is on the CPU."""
     source = blueprint = None
     if config.is_pretrained and not checkpoint:
         source = open_model(config.encoder["path"], config.encoder["revision"])
@@ -42,37 +47,60 @@ def make_plan(config: Config, checkpoint: Checkpoint = None) -> Plan:
     if checkpoint:
         blueprint = restored_blueprint(config, checkpoint, corpus)
     blueprint = (blueprint or new_blueprint(config, corpus)).with_labels(corpus.labels)
-
-    torch.manual_seed(config.seed)
-    model = Model(replace(blueprint, columns=corpus.whole_train.columns))
-    examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
-    _mention_unused_tokens(config, model, examples["train"])
-    new = _fill(model, config, source, checkpoint, examples["train"])
+    recipe = defaults.choose_recipe(config, corpus, blueprint)
+    if not checkpoint:
+        blueprint = suited_blueprint(blueprint, config, corpus, recipe, source)
+    refit = defaults.choose_refit(config, corpus, recipe)
+    options = {key: n for key, n in recipe.options.items() if config.task.get(key, n) is None}
+    config = with_values(config, {"task": config.task | options, "refit": refit})
+    blueprint = replace(blueprint, task=config.task, columns=corpus.whole_train.columns)
+    plan = assemble(config, blueprint, corpus, source, checkpoint, device)
     if source:
         del source
         gc.collect()  # its layers refer to themselves, and training has a use for their memory
+    return plan
 
-    train, lanes = examples["train"], model.task.carries_state(model.encoder)
+
+def assemble(
+    config: Config,
+    blueprint: Blueprint,
+    corpus: Corpus,
+    source: Model | None,
+    checkpoint: Checkpoint,
+    device: torch.device,
+) -> Plan:
+    """The plan to train this model on these rows, from `source`, a `checkpoint` or nothing."""
+    torch.manual_seed(config.seed)
+    model, recipe = Model(blueprint), defaults.choose_recipe(config, corpus, blueprint)
+    examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
+    train, is_version_1 = examples["train"], corpus.data_version == 1
+    _mention_unused_tokens(config, model, train)
+    new = fill(model, config, source, checkpoint, train, None if is_version_1 else device)
+
+    lanes = model.task.carries_state(model.encoder)
     batches = BatchPlan(train.take, len(train), config.batch_size, config.seed, lanes)
     limit = limited(batches.steps_per_epoch, config.trainer.limit_train_batches)
     batches = replace(batches, limit=limit)
     # A stream counts as one epoch.
     epoch = (config.trainer.max_steps or 1) if corpus.stream else batches.steps_per_epoch
-    epochs = defaults.choose_epochs(config, epoch)
+    epochs = defaults.choose_epochs(config, recipe, epoch)
     steps = defaults.count_steps(config, epochs, epoch)
     interval = defaults.choose_interval(config, steps, epoch)
-    monitor = config.monitor or main_metric(model.task)
-    chosen = {
+    monitor = config.monitor or recipe.monitor or main_metric(model.task)
+    chosen: dict[str, Any] = {
         "data.max_length": blueprint.max_length,
+        "data.windows": blueprint.windows or config.data.windows,
+        "micro_batch_tokens": defaults.choose_micro_batch(config, blueprint),
         "tokenizer": defaults.choose_tokenizer(config),
-        "optim.lr": defaults.choose_rate(config, model),
+        "optim.lr": defaults.choose_rate(config, recipe, model),
         "trainer.max_epochs": epochs,
         "trainer.val_check_interval": interval,
         "monitor": monitor,
     }
+    if not config.is_pretrained and config.encoder.get("pooler", "") is None:
+        chosen["encoder.pooler"] = blueprint.encoder["pooler"]
     in_epochs = (config.trainer.check_val_every_n_epoch or 1) * batches.steps_per_epoch
 
-    is_version_1 = corpus.data_version == 1
     layers = _version_1_layers(model) if is_version_1 else _layers(model, config)
     unreached = _freeze(model, examples, new, tries_training=not is_version_1)
     is_frozen = bool(config.optim.freeze_encoder or config.adapter)
@@ -129,26 +157,6 @@ def _mention_unused_tokens(config: Config, model: Model, train: Examples) -> Non
             say(
                 f"Not found in the training examples, so not learned: {listing(map(repr, unused))}."
             )
-
-
-def _fill(
-    model: Model, config: Config, source: Model | None, checkpoint: Checkpoint, train: Examples
-) -> tuple[str, ...]:
-    """Give the model its first weights. Returns the parameters that have never been trained."""
-    new, kept_head = tuple(dict(model.named_parameters())), False
-    if source:
-        kept_head, new, description = transfer(source, model)
-        say(f"Loaded from {config.encoder['path']}: {description}.")
-    shown = train.sample(whole=has_targets(model.fields))  # rare labels count too
-    model.task.initialise(model.head, shown, not kept_head)
-    model.add_parts()
-    if config.adapter:
-        plugin, options = adapters.configure(config.adapter)
-        model.add_adapter(plugin(options))
-    if not checkpoint:
-        return new
-    model.load_weights(checkpoint["weights"], "the checkpoint", parts=True)
-    return model.blueprint.untrained
 
 
 def trial_step(model: Model, examples: Examples, progress: float | None = None) -> Step:

@@ -2,36 +2,89 @@
 
 import itertools
 import os.path
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from matplotlib.ticker import MaxNLocator
 
 from plait.config.overrides import looks_like_setting
 from plait.console import command, printable, say, stdout
-from plait.contract.task import Task
+from plait.contract.review import Section
 from plait.engine.folder import RunFolder
 from plait.engine.plan import Plan
 from plait.engine.state import RunState
+from plait.errors import counted
 from plait.model.inputs import input_names
 from plait.plotting import figure, short
+from plait.run.charts import curves, draw
+from plait.run.page import write_page
+from plait.run.predictions import predicts
+from plait.run.scores_table import score_lines, score_table
 
 
-def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any]) -> None:
+def write_report(
+    folder: RunFolder,
+    plan: Plan,
+    state: RunState,
+    metrics: dict[str, Any],
+    review: list[Section],
+    advice: list[str],
+) -> None:
+    """The pictures, and report.html."""
+    task, scores = plan.model.task, metrics["validation"]
+    charts = curves(plan, state, scores)
+    with figure(folder.path / "curves.png", 5 * len(charts), 3.6) as drawing:
+        for chart, axes in zip(
+            charts, drawing.subplots(1, len(charts), squeeze=False)[0], strict=True
+        ):
+            draw(chart, axes)
+    task.plot(scores, folder.path)
+    table = score_table(
+        _splits(metrics), " ".join(f"{n.rstrip('.')}." for n in task.remarks(scores))
+    )
+    encoder = plan.config.encoder.get("path") or plan.model.encoder.name
+    facts = [f"{task.name} on {Path(encoder).name}. {_best(plan, metrics)}", *_origins(metrics)]
+    if review:
+        facts.append(
+            f"The errors below are those on the {counted(scores['rows'], 'validation row')}."
+        )
+    title = f"Plait: {folder.path.resolve().name}"
+    write_page(folder.path / "report.html", title, facts, advice, [table, *charts, *review])
+
+
+def _splits(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name: metrics[name] for name in ("validation", "test") if name in metrics}
+
+
+def _best(plan: Plan, metrics: dict[str, Any]) -> str:
+    return (
+        f"Best model: step {metrics['best_step']:,} of {metrics['step']:,} by {plan.monitor}, "
+        f"trained at {metrics['train']['tokens_per_second']:,.0f} tokens/s."
+    )
+
+
+def _origins(metrics: dict[str, Any]) -> list[str]:
+    """Which model and which rows each score is from, where that is not plain."""
+    scores, trained, lines = metrics["validation"], metrics["train"]["rows"], []
+    if "refit" in metrics:
+        lines.append(
+            f"validation is scored_model/, trained on {counted(trained, 'row')} and scored on the "
+            f"{scores['rows']:,} held out."
+        )
+        rest = "test is its score." if "test" in metrics else "It has no score of its own."
+        lines.append(f"model/ was then trained again on all {metrics['refit']['rows']:,}. {rest}")
+    if scores.get("linear_rows", trained) < trained:
+        lines.append(f"TF-IDF learned from a sample of {counted(scores['linear_rows'], 'row')}.")
+    return lines
+
+
+def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice: list[str]) -> None:
     model, task = plan.model, plan.model.task
-    speed = metrics["train"]["tokens_per_second"]
-    lines = [
-        "",
-        f"Best model: step {metrics['best_step']:,} of {metrics['step']:,}, "
-        f"trained at {speed:,.0f} tokens/s.",
-        *_table({name: metrics[name] for name in ("validation", "test") if name in metrics}),
-    ]
-    lines += [f"  {line}" for line in task.remarks(metrics["validation"])]
+    lines = ["", _best(plan, metrics), *score_lines(_splits(metrics))]
+    lines += [f"  {line}" for line in (*_origins(metrics), *task.remarks(metrics["validation"]))]
     rows = list(itertools.islice(plan.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
-    predicts = type(task).predict is not Task.predict
-    if predicts:
+    if predicts(task):
         with torch.no_grad():
             predictions = task.predict(model.encoder, model.head, rows, task.Options())
         lines.append("")
@@ -44,8 +97,12 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any]) -> None
     inputs = [rows[0].values.get(name) for name in input_names(model.fields)]
     if len(rows[0].texts) != len(inputs) - inputs.count(None):  # they do not fit a command line
         texts = ["--input", "FILE"]
-    lines += ["", f"Run folder: {folder.path}"]
-    lines += [f"Try next:   {command('predict' if predicts else 'encode', folder.path, *texts)}"]
+    if advice:
+        lines += ["", *advice]
+    lines += ["", f"Run folder: {folder.path}", f"Report:     {folder.path / 'report.html'}"]
+    lines += [
+        f"Try next:   {command('predict' if predicts(task) else 'encode', folder.path, *texts)}"
+    ]
     stdout.print(printable("\n".join(lines)))
     say("\n".join(lines), show=False)
 
@@ -53,49 +110,3 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any]) -> None
 def _passes_for_text(argument: str) -> bool:
     is_file = os.path.isfile(argument)  # noqa: PTH113 (Path raises on odd names)
     return not (argument.startswith("-") or looks_like_setting(argument) or is_file)
-
-
-def _table(splits: dict[str, dict[str, Any]]) -> list[str]:
-    first = splits["validation"]
-    names = [name for name in first if isinstance(first[name], float) and "baseline_" not in name]
-    width = max(map(len, names))
-
-    def cell(metrics: dict[str, Any], name: str) -> str:
-        value, baseline = metrics.get(name), metrics.get(f"baseline_{name}")
-        text = (
-            "undefined" if value is None else f"{value:.4f}" if abs(value) < 1e4 else f"{value:.4g}"
-        )
-        return text if baseline is None else f"{text} (baseline {baseline:.4g})"
-
-    rows = [
-        ["", *splits],
-        *([name, *(cell(each, name) for each in splits.values())] for name in names),
-    ]
-    return [
-        f"  {name:<{width}}   {''.join(f'{each:<29}' for each in cells)}".rstrip()
-        for name, *cells in rows
-    ]
-
-
-def draw_pictures(folder: RunFolder, plan: Plan, state: RunState, metrics: dict[str, Any]) -> None:
-    task, scores = plan.model.task, metrics["validation"]
-    rising = [name for name, each in task.metrics.items() if each.higher_is_better]
-    drawable = [name for name in (plan.monitor, *rising) if isinstance(scores.get(name), float)]
-    names = list(dict.fromkeys(["loss", *drawable]))[:2]
-    with figure(folder.path / "curves.png", 5 * len(names), 3.6) as drawing:
-        for axes, name in zip(
-            drawing.subplots(1, len(names), squeeze=False)[0], names, strict=True
-        ):
-            if name == "loss":
-                parts = np.array_split(np.array(state.losses), min(len(state.losses), 150))
-                axes.plot(
-                    *np.array([part.mean(0) for part in parts]).T, color="C0", label="training"
-                )
-            points = [(each["step"], each[name]) for each in state.validations if name in each]
-            axes.plot(*zip(*points, strict=True), "o-", color="C1", label="validation")
-            if (baseline := scores.get(f"baseline_{name}")) is not None:
-                axes.axhline(baseline, color="grey", linestyle="--", label="baseline")
-            axes.set(xlabel="step", ylabel=name, xlim=(0, None))
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            axes.legend(frameon=False)
-    task.plot(scores, folder.path)

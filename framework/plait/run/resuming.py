@@ -17,7 +17,8 @@ from plait.sources.shards import absolute
 # These do not change what is learned. Data may move, since its content is checked instead.
 FREE_ON_RESUME = re.compile(
     r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
-    r"|micro_batch_size|compile|score_test|run_dir|resume|data\.(workers|train|validation|test|hub|revision)"
+    r"|micro_batch_(size|tokens)|compile|score_test|refit|linear_baseline|run_dir|resume"
+    r"|data\.(workers|train|validation|test|hub|revision)"
 )
 
 
@@ -129,7 +130,7 @@ def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
     changes = [
         (key, pair)
         for key, pair in differences(saved_config(folder), config).items()
-        if key not in ("run_dir", "resume")
+        if key not in ("run_dir", "resume", "refit")
         and (settled or (pair[1] is not None and not key.endswith(".revision")))
     ]
     require(

@@ -1,0 +1,108 @@
+"""Saying so when a finished run is no success, with the command to try next."""
+
+import itertools
+import os.path
+import re
+from typing import Any
+
+from plait.config.compose import GROUPS, Request, compose, differences
+from plait.config.overrides import quote
+from plait.config.schema import Config
+from plait.console import command
+from plait.contract.field import has_targets
+from plait.contract.task import is_minimised
+from plait.engine.plan import Plan
+from plait.run.baseline import PREFIX
+
+# Shares of the loss of a model that ignores its input, at which training ends.
+LEARNED_LITTLE, LEARNED_MOST = 0.85, 0.5
+SMALL_WIDTH = 384  # of the models to suggest
+MODELS = {
+    "Chinese": "google-bert/bert-base-chinese",
+    "English": "sentence-transformers/all-MiniLM-L6-v2",
+    "other": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+_OF_THE_ENCODER = re.compile(
+    r"(encoder|tokenizer|adapter|optim)\b.*|data\.max_length|trainer\.max_(steps|epochs)"
+)
+_OF_THE_RUN = re.compile(r"run_dir|resume|trainer\.val_check_interval|sweep\b.*|.*\.name")
+
+
+def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
+    """`asked` is the config as the user gave it. Test data has no part in the advice."""
+    scores, name, task = metrics["validation"], plan.monitor, plan.model.task
+    if not has_targets(task.fields):
+        return []
+    if f"{PREFIX}{name}" not in scores:
+        name = next(iter(task.metrics), name)
+    own, linear = scores.get(name), scores.get(PREFIX + name)
+    sign = -1 if is_minimised(task, name) else 1
+    lines = []
+    if own is not None and linear is not None and sign * own < sign * linear:
+        lines.append(
+            f"This model loses to TF-IDF and a linear model: its validation {name} is {own:.4f}, "
+            f"and theirs is {linear:.4f}."
+        )
+    left = metrics["train"]["recent_loss"] / (scores.get("baseline_loss") or float("inf"))
+    if left > LEARNED_LITTLE and scores["loss"] > LEARNED_LITTLE * scores["baseline_loss"]:
+        lines.append(
+            f"It has underfitted: its training loss ends at {metrics['train']['recent_loss']:.4g}, "
+            f"where a model that ignores the text has {scores['baseline_loss']:.4g}."
+        )
+    if not lines:
+        return []
+    return [*lines, _longer(asked, plan) if left > LEARNED_MOST else _other_model(asked, plan)]
+
+
+def _longer(asked: Config, plan: Plan) -> str:
+    trainer = plan.config.trainer
+    length = f"trainer.max_epochs={3 * (trainer.max_epochs or 1)}"
+    if trainer.max_steps:
+        length = f"trainer.max_steps={3 * trainer.max_steps}"
+    kept = _arguments(asked, re.compile(r"trainer\.max_(steps|epochs)|optim\.lr"))
+    if asked.optim.lr is not None and not asked.resume:
+        return f"Train longer, at the default rate: {command('train', *kept, length)}"
+    return f"Train longer: {command('train', *kept, length)}"
+
+
+def _other_model(asked: Config, plan: Plan) -> str:
+    if not asked.is_pretrained or plan.model.encoder.hidden_size < SMALL_WIDTH:
+        model = ["encoder=pretrained", f"encoder.path={MODELS[_language(plan)]}"]
+        kept = _arguments(asked, _OF_THE_ENCODER)
+        return f"Start from a stronger encoder: {command('train', *model, *kept)}"
+    rates = ",".join(f"{(plan.config.optim.lr or 0) * each:.1g}" for each in (0.3, 1, 3))
+    kept = _arguments(asked, re.compile(r"optim\.lr"))
+    return f"Try other rates: {command('train', '-m', *kept, f'optim.lr={rates}')}"
+
+
+def _language(plan: Plan) -> str:
+    rows = itertools.islice(plan.corpus.splits["train"], 200)
+    letters = "".join(filter(str.isalpha, "".join(n[:200] for row in rows for n in row.texts)))
+    if len(re.findall("[\u4e00-\u9fff]", letters)) > 0.2 * len(letters):
+        return "Chinese"
+    return "English" if sum(map(str.isascii, letters)) >= 0.99 * len(letters) else "other"
+
+
+def _arguments(config: Config, left_out: re.Pattern[str]) -> list[str]:
+    """The command line of a config, in whatever files and presets it was given."""
+    names = {key: getattr(config, key, {}) for key in GROUPS if key != "sweep"}
+    names = {key: n.get("name") if isinstance(n, dict) else n.name for key, n in names.items()}
+    groups = [f"{key}={name}" for key, name in names.items() if name]
+    changes = differences(compose(Request(groups)), config)
+    values = {key: new for key, (_, new) in changes.items()}
+    off = [f"loggers.{name}" for name, each in config.loggers.items() if each is None]
+    values = {key: n for key, n in values.items() if key.rpartition(".")[0] not in off}
+    settings = [f"{key}={_written(n)}" for key, n in (values | dict.fromkeys(off)).items()]
+    chosen = [each for each in groups if each not in ("tokenizer=auto", "optim=adamw")] + settings
+    keys = {each: each.partition("=")[0] for each in chosen}
+    return [
+        n for n in chosen if not (left_out.fullmatch(keys[n]) or _OF_THE_RUN.fullmatch(keys[n]))
+    ]
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(quote(n) if isinstance(n, str) else _written(n) for n in value)}]"
+    if isinstance(value, str):
+        return value.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+    return "null" if value is None else str(value).lower()

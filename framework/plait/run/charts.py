@@ -1,0 +1,53 @@
+"""The curves of a run, and how any chart is drawn."""
+
+from typing import Any
+
+import numpy as np
+
+from plait.contract.review import Chart
+from plait.engine.plan import Plan
+from plait.engine.state import RunState
+from plait.run.baseline import PREFIX
+
+MOST_POINTS, MOST_MARKED = 150, 30
+
+
+def curves(plan: Plan, state: RunState, scores: dict[str, Any]) -> list[Chart]:
+    """The loss, and the main metric."""
+    rising = [name for name, each in plan.model.task.metrics.items() if each.higher_is_better]
+    drawable = [name for name in (plan.monitor, *rising) if isinstance(scores.get(name), float)]
+    charts = []
+    for name in list(dict.fromkeys(["loss", *drawable]))[:2]:
+        lines: dict[str, Any] = {}
+        lines["validation"] = [(n["step"], n[name]) for n in state.validations if name in n]
+        note = "At each validation."
+        if name == "loss":
+            note = "Training's includes any dropout and smoothing."
+            parts = np.array_split(np.array(state.losses), min(len(state.losses), MOST_POINTS))
+            lines["training"] = [part.mean(0).tolist() for part in parts]
+        levels = {"TF-IDF": scores.get(PREFIX + name), "baseline": scores.get(f"baseline_{name}")}
+        guide = next((title for title, level in levels.items() if level is not None), "")
+        if guide:
+            lines[guide] = [(0, levels[guide]), (state.step, levels[guide])]
+        charts.append(Chart(f"Curve of {name}", note, "step", name, lines, guide))
+    return charts
+
+
+def draw(chart: Chart, axes: Any) -> None:
+    from matplotlib.ticker import MaxNLocator  # slow to import
+
+    for number, (name, points) in enumerate(chart.lines.items()):
+        style = {
+            "color": f"C{1 - number if number < 2 else number}",
+            "markersize": 5,
+            "zorder": 9 - number,
+        }
+        if name == chart.guide:
+            style = {"color": "grey", "linestyle": "--"}
+        elif not number and len(points) <= MOST_MARKED:
+            style["marker"] = "o"
+        axes.plot(*zip(*points, strict=True), label=name, **style)
+    axes.set(xlabel=chart.across, ylabel=chart.up, xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=chart.across == "step"))
+    if len(chart.lines) > 1:
+        axes.legend(frameon=False)

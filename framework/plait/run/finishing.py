@@ -1,0 +1,98 @@
+"""From the last step to a finished folder: the final scores, any refit, and the report."""
+
+from statistics import fmean
+from typing import Any
+
+from plait.config.schema import Config
+from plait.contract.review import Section
+from plait.contract.task import Task
+from plait.engine.best_model import BestModel
+from plait.engine.divergence import require_finite, require_near_baseline
+from plait.engine.memory import release_freed_memory
+from plait.engine.module import Module
+from plait.engine.plan import Plan
+from plait.engine.scoring import Scored, score
+from plait.files import write_json
+from plait.model.folder import load_weights
+from plait.run.advice import advise
+from plait.run.baseline import has_linear_baseline, linear_scores
+from plait.run.predictions import write_predictions
+from plait.run.refit import is_refitted, refit
+from plait.run.report import print_report, write_report
+
+
+def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: Any) -> None:
+    """`asked` is the config as the user gave it, and `forward()` the context of its precision."""
+    config, model, world, state = plan.config, plan.model, module.world, module.state
+    folder, task = module.folder, plan.model.task
+
+    def scored(name: str) -> Scored:
+        with forward():
+            return score(model, plan.examples[name], world, config)
+
+    refits = config.refit and not is_refitted(folder)
+    limited = state.limits[-1] is not None or config.trainer.limit_val_batches is not None
+    latest = scored("validation") if limited or refits else None
+    last = latest.metrics if latest and limited else state.last
+    require_finite(module, last["loss"], "validation loss")
+    require_near_baseline(module, last)
+    world.gather(None)  # model/ is written
+    release_freed_memory()
+
+    chosen = folder.scored_model if folder.scored_model.exists() else folder.model
+    best_step = load_weights(model.to(world.device).eval(), chosen)
+    validation, review = last, list[Section]()
+    if type(task).review is not Task.review or not best.is_latest:
+        validation, records = scored("validation")
+        review = task.review(model.head, records, validation)
+    metrics = {"step": state.step, "best_step": best_step, "train": _training(plan, module)}
+    metrics |= {"validation": validation, "validation_last": last}
+    if world.rank == 0:
+        with forward():
+            write_predictions(
+                folder.path / "predictions.csv", model, plan.corpus.splits["validation"]
+            )
+
+    if refits and latest:
+        refit(plan, state.step, latest.records, world, folder)
+    if is_refitted(folder):
+        rows = plan.corpus.whole_train.rows
+        metrics["refit"] = {"rows": rows, "validation": folder.scored_model.name, "test": "model"}
+        load_weights(model, folder.model)
+    if "test" in plan.examples and config.score_test:
+        metrics["test"] = scored("test").metrics
+    if world.rank == 0:
+        _add_linear_scores(plan, metrics)
+        advice = advise(asked, plan, metrics)
+        write_report(folder, plan, state, metrics, review, advice)
+        write_json(folder.metrics, metrics)
+        print_report(folder, plan, metrics, advice)
+
+
+def _training(plan: Plan, module: Module) -> dict[str, Any]:
+    state, train = module.state, plan.examples["train"]
+    recent = [loss for step, loss in state.losses if step > 0.9 * state.step]
+    return {
+        "rows": state.step * plan.config.batch_size if plan.corpus.stream else train.rows,
+        "tokens": state.tokens,
+        "seconds": state.seconds,
+        "loss": state.losses[-1][1],
+        "recent_loss": fmean(recent),  # over the last tenth of the steps
+        "tokens_per_second": state.tokens_per_second,
+        "fingerprint": plan.corpus.whole_train.fingerprint,
+    }
+
+
+def _add_linear_scores(plan: Plan, metrics: dict[str, Any]) -> None:
+    """Each is of a linear model that learned the same rows as the model beside it."""
+    task, corpus = plan.model.task, plan.corpus
+    if not (plan.config.linear_baseline and has_linear_baseline(task)):
+        return
+    names = [name for name in ("validation", "test") if name in metrics]
+    fits = [(corpus.splits["train"], names)]
+    if "refit" in metrics and "test" in metrics:
+        fits = [(corpus.splits["train"], ["validation"]), (corpus.whole_train, ["test"])]
+    for train, scored in fits:
+        found = linear_scores(task, train, [corpus.splits[name] for name in scored])
+        for name, scores in zip(scored, found, strict=True):
+            metrics[name] = metrics[name] | scores
