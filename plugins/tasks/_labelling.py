@@ -44,6 +44,7 @@ def class_metrics(guesses: Tensor, targets: Tensor, labels: Sequence[str]) -> di
         },
         "confusion": {
             "labels": [labels[number] for number in shown.tolist()],
+            "of": len(seen),
             "counts": _confusion(guesses, targets, shown).tolist(),
         },
     }
@@ -64,16 +65,27 @@ def _confusion(guesses: Tensor, targets: Tensor, shown: Tensor) -> Tensor:
     return (rows * len(shown) + columns).bincount(minlength=len(shown) ** 2).view(len(shown), -1)
 
 
-def draw_confusion(path: Path, labels: list[str], counts: list[list[int]]) -> None:
+def draw_confusion(path: Path, labels: list[str], counts: list[list[int]], of: int = 0) -> None:
+    title = "Validation"
+    if of > len(labels):
+        title += f": the {len(labels)} commonest of {of:,} labels. report.html has them all."
     matrix, side = np.array(counts), 3.5 + 0.35 * len(labels)
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     names = [short(label) for label in labels]
     with figure(path, side, side, "".join(labels)) as drawing:
         axes = drawing.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for (row, column), count in np.ndenumerate(matrix):
+        for row, column in zip(*matrix.nonzero(), strict=True):
             colour = "white" if shares[row, column] > 0.6 else "black"
-            axes.text(column, row, str(count or ""), ha="center", va="center", color=colour, size=9)
+            axes.text(
+                column,
+                row,
+                str(matrix[row, column]),
+                ha="center",
+                va="center",
+                color=colour,
+                size=9,
+            )
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(names)), names)
-        axes.set(xlabel="predicted", ylabel="true", title="Validation")
+        axes.set(xlabel="predicted", ylabel="true", title=title)

@@ -7,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import Encoder, LinearHead
+from plait import Encoder
 
 from ._cutting import HABITS, USUAL
 from ._tag_sequences import best_tags, possible_moves
+from ._tuned_head import TunedHead
 
 MOVE_GAIN = 10  # the moves start from nothing, so they have to learn faster than the encoder
 SHORTEST_WINDOW = 16  # tokens
@@ -26,7 +27,7 @@ def unknown_training() -> dict[str, Tensor]:
     return {"rules": torch.zeros(2), "habits": flags_of(USUAL), "lengths": torch.zeros(2)}
 
 
-class TagHead(LinearHead):
+class TagHead(TunedHead):
     rules: Tensor  # whether training's entities open with B, and close with E; both 0 if not known
     habits: Tensor  # a flag for each of the ways in which training's text was cut into words
     lengths: Tensor  # the tokens in training's median and longest example; both 0 if not known

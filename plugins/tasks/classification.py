@@ -1,41 +1,55 @@
 """One label for each text, or each pair of texts."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from plait import (
     TEXTS,
     Batch,
+    Defaults,
     Encoder,
     Example,
     Fields,
-    HeadKind,
     Label,
-    LinearHead,
     Metric,
     PlaitError,
     Records,
     Row,
-    Task,
+    Section,
+    Survey,
     TaskOutput,
     TaskSpec,
     require,
     require_choice,
+    require_share,
     short,
     tasks,
 )
 
+from . import _linear
+from ._adversary import takes_shift, worst_vectors
+from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
 from ._cells import SEPARATORS, first_joined, listed_in
 from ._labelling import class_metrics, draw_confusion
+from ._pooled import PooledTask
+from ._recipes import MANY_CHOICES, recipe_for
+from ._review import abstaining, confused_pairs, label_table, likely_mistakes, text_of, worst_rows
+from ._tuned_head import TunedHead
 
+IMBALANCE = 3  # the commonest label's rows, for each of the rarest's
+LABEL_SMOOTHING, ADVERSARIAL = 0.1, 0.1
+NARROW = 256  # units, below which an encoder is both slow to learn and quick to run
+SHORT_TEXT = 2000  # characters
 NEGATIVE = re.compile(
     r"(0|-1|no|false|bad|ham|neg(ative)?)$|(not|non|no)[-_ ]|[差负否不非]|消极", re.I
 )
@@ -55,13 +69,14 @@ class OneLabel(Label):
 
 
 @tasks.register("classification")
-class Classification(Task):
+class Classification(PooledTask):
     """A linear head on `pooled_output`."""
 
     fields = {**TEXTS, "label": OneLabel()}
-    metrics = {name: Metric(higher_is_better=True) for name in ("accuracy", "f1", "mcc")}
-    head_kind = HeadKind.SEQUENCE
-    training_options = ("class_weights", "positive_label")
+    metrics = {
+        name: Metric(higher_is_better=True) for name in ("accuracy", "f1", "macro_f1", "mcc")
+    }
+    training_options = ("class_weights", "positive_label", "label_smoothing", "adversarial")
     scoring_options = ("positive_label",)
 
     @dataclass
@@ -69,6 +84,28 @@ class Classification(Task):
         class_weights: Any = None  # "balanced", or a weight for each label by name
         positive_label: str | None = None  # whose F1 is reported when there are two labels
         combinations: bool = False  # a label like "a|b" is meant as a class of its own
+        label_smoothing: float | None = None  # the share of a target that all labels have alike
+        adversarial: float | None = None  # how far the embeddings move, as a share of their length
+
+        def __post_init__(self) -> None:
+            require_share("task.", self, "label_smoothing", "adversarial")
+
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        counts = list(survey.label_counts.values())
+        recipe = recipe_for(cls.defaults(survey.pretrained), survey, len(counts))
+        # Accuracy would choose a model that ignores the rare labels.
+        if max(counts) >= IMBALANCE * min(counts) and "macro_f1" in cls.metrics:
+            recipe = recipe._replace(monitor="macro_f1")
+        options = {"label_smoothing": LABEL_SMOOTHING, "adversarial": 0.0}
+        # Many rows of many labels are soon learned by heart. Few rows need the steps instead.
+        is_large = len(counts) >= MANY_CHOICES and not recipe.refits
+        is_plain = survey.texts == 1 and survey.longest <= SHORT_TEXT
+        if survey.pretrained and is_large and is_plain and takes_shift(survey.encoder):
+            # Each step has two passes, and the second does what dropout would.
+            recipe = recipe._replace(epochs=3 if survey.width < NARROW else 2, dropout=0.0)
+            options["adversarial"] = ADVERSARIAL
+        return recipe._replace(options=options)
 
     @classmethod
     def fields_for(cls, config: Any) -> Fields:
@@ -100,7 +137,7 @@ class Classification(Task):
             self.weights[self.numbers[str(label)]] = weight
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
-        for row, example in zip(rows, self.inputs(rows), strict=True):
+        for row, example in zip(rows, self.examples(rows), strict=True):
             yield example | {"label": self.numbers[row.label]}
 
     def draw(self, example: Example, generator: Any, training: bool, progress: float) -> Example:
@@ -111,39 +148,117 @@ class Classification(Task):
         labels = torch.tensor([each["label"] for each in examples])
         weights = torch.tensor([each["weight"] for each in examples])
         counts = {"label": weights.sum().item()}
-        return Batch(self.pad(examples), {"labels": labels, "weights": weights}, counts)
+        return self.batch_of(examples, {"labels": labels, "weights": weights}, counts)
 
     def build_head(self, encoder: Encoder) -> nn.Module:
-        return LinearHead(encoder, "classification", len(self.numbers))
+        require(
+            not self.config.adversarial or takes_shift(type(encoder)),
+            f"task.adversarial cannot reach the embeddings of {encoder.name}. Set it to 0.",
+        )
+        return TunedHead(encoder, "classification", len(self.numbers))
 
-    def initialise(self, head: LinearHead, examples: Iterable[Example], new: bool) -> None:
+    def initialise(self, head: TunedHead, examples: Iterable[Example], new: bool) -> None:
         head.count([each["label"] for each in examples])
         if self.config.class_weights == "balanced":
             self.weights = head.prior.mean().cpu() / head.prior.clamp(min=1).cpu()
 
-    def forward(self, encoder: Encoder, head: LinearHead, batch: Batch) -> TaskOutput:
-        logits, labels = head(encoder.pool(batch.tokens)), batch.targets["labels"]
-        losses = F.cross_entropy(logits, labels, reduction="none") * batch.targets["weights"]
-        return TaskOutput({"label": losses.sum()}, {"targets": labels, "guesses": logits.argmax(1)})
+    def warm_start(
+        self, encoder: Encoder, head: TunedHead, batches: Iterable[Batch], known: Sequence[str]
+    ) -> None:
+        self.solve(
+            encoder, head, batches, known, "labels", partial(F.cross_entropy, reduction="sum")
+        )
 
-    def score(self, head: LinearHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
-        metrics = class_metrics(records["guesses"], records["targets"], self.spec.labels)
+    def forward(self, encoder: Encoder, head: TunedHead, batch: Batch) -> TaskOutput:
+        labels, share = batch.targets["labels"], self.config.adversarial
+
+        def loss_of(vectors: Tensor) -> Tensor:
+            return F.cross_entropy(self.logits_from(vectors, head, batch), labels, reduction="sum")
+
+        if share and head.training and torch.is_grad_enabled():
+            vectors = worst_vectors(encoder, batch.tokens, share, loss_of)
+        else:
+            vectors = self.vectors(encoder, batch)
+        logits = self.logits_from(vectors, head, batch)
+        smoothing = (self.config.label_smoothing or 0.0) if head.training else 0.0
+        losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        summed = {"label": (losses * batch.targets["weights"]).sum()}
+        if head.training:
+            return TaskOutput(summed)
+        records = {"targets": labels, "row": batch.targets["row"]}
+        return TaskOutput(summed, records | softmax_records(logits, labels))
+
+    def tune(self, head: TunedHead, records: Records) -> None:
+        head.temperature.copy_(softmax_temperature(records))
+
+    def _label_metrics(self, guesses: Tensor, targets: Tensor) -> dict[str, Any]:
+        metrics = class_metrics(guesses, targets, self.spec.labels)
         each = {label: figures["f1"] for label, figures in metrics["per_class"].items()}
-        f1: dict[str, Any] = {"f1": fmean(each.values())}
+        f1: dict[str, Any] = dict.fromkeys(("f1", "macro_f1"), fmean(each.values()))
         if len(self.numbers) == 2:
-            f1 = {"f1": each.get(self.positive, 0.0), "positive_label": self.positive}
-        return {"accuracy": metrics["accuracy"]} | f1 | head.baseline(records["targets"]) | metrics
+            f1 |= {"f1": each.get(self.positive, 0.0), "positive_label": self.positive}
+        return {"accuracy": metrics["accuracy"]} | f1 | metrics
+
+    def score(self, head: TunedHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
+        guesses, targets = records["guesses"], records["targets"]
+        confidence, of_targets = probabilities(records, head.temperature)
+        metrics = self._label_metrics(guesses, targets) | head.baseline(targets)
+        if len(losses) == 1:  # that of the probabilities that a user gets
+            metrics["loss"] = -of_targets.mean().item()
+        return metrics | {"calibration_error": calibration_error(confidence, guesses == targets)}
+
+    def linear_scores(
+        self, train: Sequence[Row], held_out: Sequence[Iterable[Row]]
+    ) -> list[dict[str, float]]:
+        def numbered(rows: Sequence[Row]) -> list[int]:
+            return [self.numbers[row.label] for row in rows]
+
+        train, tfidf = (
+            _linear.affordable(train, len(self.numbers)),
+            _linear.Tfidf(len(self.numbers)),
+        )
+        if not 1 < len(set(numbered(train))) <= len(self.numbers) <= _linear.MOST_OUTPUTS:
+            return []
+        model = _linear.fitted(_linear.support_vectors(), tfidf(train, learn=True), numbered(train))
+        found = (
+            _linear.answers(n, lambda rows: model.predict(tfidf(rows)), numbered) for n in held_out
+        )
+        scores = (self._label_metrics(*map(torch.from_numpy, each)) for each in found)
+        return [each | {"rows": len(train)} for each in scores]
+
+    def review(self, head: TunedHead, records: Records, scores: dict[str, Any]) -> list[Section]:
+        confidence, _ = probabilities(records, head.temperature)
+        wrong, labels = records["guesses"] != records["targets"], self.spec.labels
+        pairs = torch.stack([records["targets"], records["guesses"]], 1)[wrong].tolist()
+
+        def cells(row: Row, place: int) -> tuple[Any, ...]:
+            guess = labels[records["guesses"][place]]
+            return text_of(row), row.label, guess, confidence[place].item()
+
+        errors = worst_rows(records, confidence * wrong, cells)
+        return [
+            label_table(scores["per_class"]),
+            confused_pairs(Counter((labels[true], labels[guess]) for true, guess in pairs)),
+            likely_mistakes(("text", "labelled", "predicted", "score"), errors, len(pairs)),
+            *abstaining(confidence, ~wrong),
+        ]
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
-        return [f"f1 is that of the label {short(self.positive)}"] if len(self.numbers) == 2 else []
+        lines = [
+            "Probabilities are calibrated on validation, which flatters its calibration_error."
+        ]
+        if len(self.numbers) == 2:
+            lines.insert(0, f"f1 is that of the label {short(self.positive)}")
+        return lines
 
     def plot(self, scores: dict[str, Any], folder: Path) -> None:
         draw_confusion(folder / "confusion.png", **scores["confusion"])
 
     def predict(
-        self, encoder: Encoder, head: LinearHead, rows: Sequence[Row], options: Any
+        self, encoder: Encoder, head: TunedHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
-        scores, numbers = head(encoder.pool(self.pad(self.inputs(rows), encoder))).softmax(1).max(1)
+        logits = self.logits(encoder, head, self.unlabelled(rows, head))
+        scores, numbers = (logits / head.temperature).softmax(1).max(1)
         return [
             {"label": self.spec.labels[number], "score": score}
             for number, score in zip(numbers.tolist(), scores.tolist(), strict=True)

@@ -1,8 +1,7 @@
 """Any number of labels for each text, or each pair of texts."""
 
 import copy
-import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,20 +11,21 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import (
     TEXTS,
     Batch,
+    Defaults,
     Encoder,
     Example,
     Fields,
-    HeadKind,
-    LinearHead,
     Metric,
     Records,
     Row,
-    Task,
+    Section,
+    Survey,
     TaskOutput,
     TaskSpec,
     figure,
@@ -35,17 +35,21 @@ from plait import (
     tasks,
 )
 
+from . import _linear
+from ._calibration import TEMPERATURES, best_temperature, calibration_error
 from ._label_lists import Labels
 from ._labelling import precision_recall_f1
+from ._pooled import PooledTask
+from ._recipes import recipe_for
+from ._review import abstaining, confused_pairs, label_table, likely_mistakes, text_of, worst_rows
+from ._thresholds import choose_thresholds
+from ._tuned_head import TunedHead
 
 MOST_LABELS = 10_000  # scoring holds a probability for each label of each held-out row
-THRESHOLDS = torch.arange(1, 50) / 50  # those that are tried
-LEAST_SUPPORT = 10  # validation rows with a label, below which its threshold would be luck
-ROUNDS = 2  # of moving each label's threshold
 DRAWN_LABELS = 30
 
 
-class ThresholdHead(LinearHead):
+class ThresholdHead(TunedHead):
     """Its `prior` is the share of training's rows that have each label."""
 
     thresholds: Tensor  # the probability from which each label is given
@@ -57,14 +61,13 @@ class ThresholdHead(LinearHead):
 
 
 @tasks.register("multi_label")
-class MultiLabel(Task):
+class MultiLabel(PooledTask):
     """A yes or a no for each label, from `pooled_output`, at thresholds chosen on validation."""
 
     fields = {**TEXTS, "label": Labels()}
     metrics = {
         name: Metric(higher_is_better=True) for name in ("f1", "macro_f1", "precision", "recall")
     }
-    head_kind = HeadKind.SEQUENCE
     scoring_options = ("separator",)
     exported_buffers = ("thresholds",)
 
@@ -78,6 +81,10 @@ class MultiLabel(Task):
 
         def __post_init__(self) -> None:
             require_share("", self, "threshold")
+
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        return recipe_for(cls.defaults(survey.pretrained), survey, len(survey.label_counts))
 
     @classmethod
     def fields_for(cls, config: Any) -> Fields:
@@ -98,15 +105,18 @@ class MultiLabel(Task):
         self.is_one_of_each = False  # no training row has two labels
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
-        for row, example in zip(rows, self.inputs(rows), strict=True):
+        for row, example in zip(rows, self.examples(rows), strict=True):
             yield example | {"labels": [self.numbers[label] for label in row.label]}
 
+    def _flags(self, rows: Sequence[list[int]]) -> NDArray[np.bool_]:
+        present = np.zeros((len(rows), len(self.numbers)), dtype=bool)
+        for flags, labels in zip(present, rows, strict=True):
+            flags[labels] = True
+        return present
+
     def collate(self, examples: Sequence[Example]) -> Batch:
-        present = np.zeros((len(examples), len(self.numbers)), dtype=bool)
-        for flags, example in zip(present, examples, strict=True):
-            flags[example["labels"]] = True
-        targets = {"present": torch.from_numpy(present)}
-        return Batch(self.pad(examples), targets, {"label": len(examples)})
+        targets = {"present": torch.from_numpy(self._flags([n["labels"] for n in examples]))}
+        return self.batch_of(examples, targets, {"label": len(examples)})
 
     def build_head(self, encoder: Encoder) -> nn.Module:
         return ThresholdHead(encoder, len(self.numbers))
@@ -115,7 +125,7 @@ class MultiLabel(Task):
         rows, by_text = [], defaultdict(set)
         for each in examples:
             rows.append(each["labels"])
-            if not each["truncated"]:
+            if not (each["truncated"] or each.get("windows")):
                 by_text[hash(tuple(each["ids"]))].update(each["labels"])
         self.is_one_of_each = max(map(len, rows)) < 2
         spread = sum(len(labels) > 1 for labels in by_text.values())
@@ -129,35 +139,103 @@ class MultiLabel(Task):
         if new:  # or the first steps would go on learning that most labels are absent
             head.output.bias.data.copy_(head.prior.logit())
 
+    def warm_start(
+        self, encoder: Encoder, head: ThresholdHead, batches: Iterable[Batch], known: Sequence[str]
+    ) -> None:
+        self.solve(encoder, head, batches, known, "present", _loss)
+
     def forward(self, encoder: Encoder, head: ThresholdHead, batch: Batch) -> TaskOutput:
-        logits = head(encoder.pool(batch.tokens)).to(head.prior.dtype)
-        present = batch.targets["present"]
-        loss = F.binary_cross_entropy_with_logits(logits, present.to(logits.dtype), reduction="sum")
-        return TaskOutput({"label": loss}, {"targets": present, "scores": logits.sigmoid()})
+        logits, present = self.logits(encoder, head, batch), batch.targets["present"]
+        records = {"targets": present, "logits": logits, "row": batch.targets["row"]}
+        return TaskOutput({"label": _loss(logits, present)}, records)
 
     def tune(self, head: ThresholdHead, records: Records) -> None:
-        head.thresholds.copy_(choose_thresholds(records["scores"], records["targets"]))
+        logits, targets = records["logits"], records["targets"]
+        losses = torch.stack([_loss(logits / each, targets) for each in TEMPERATURES])
+        head.temperature.copy_(best_temperature(losses))
+        head.thresholds.copy_(choose_thresholds(_chances(head, records), targets))
 
-    def score(
-        self, head: ThresholdHead, records: Records, losses: dict[str, float]
-    ) -> dict[str, Any]:
-        targets, thresholds = records["targets"], head.thresholds.cpu()
-        guesses = records["scores"] >= thresholds
+    def _label_metrics(self, guesses: Tensor, targets: Tensor) -> dict[str, Any]:
         counts = torch.stack([(guesses & targets).sum(0), guesses.sum(0), targets.sum(0)], 1)
         per_class = {
-            label: precision_recall_f1(*each) | {"threshold": round(threshold, 4)}
-            for label, each, threshold in zip(
-                self.spec.labels, counts.tolist(), thresholds.tolist(), strict=True
-            )
+            label: precision_recall_f1(*each)
+            for label, each in zip(self.spec.labels, counts.tolist(), strict=True)
             if any(each)
         }
         micro = precision_recall_f1(*counts.sum(0).tolist())
         macro = fmean([each["f1"] for each in per_class.values()] or [0])
-        metrics = {"f1": micro["f1"], "macro_f1": macro} | micro
-        return metrics | _baselines(head.prior.cpu().double(), targets) | {"per_class": per_class}
+        return {"f1": micro["f1"], "macro_f1": macro} | micro | {"per_class": per_class}
+
+    def score(
+        self, head: ThresholdHead, records: Records, losses: dict[str, float]
+    ) -> dict[str, Any]:
+        targets, thresholds, chances = (
+            records["targets"],
+            head.thresholds.cpu(),
+            _chances(head, records),
+        )
+        guesses = chances >= thresholds
+        metrics = self._label_metrics(guesses, targets)
+        for label, each in metrics["per_class"].items():
+            each["threshold"] = round(thresholds[self.numbers[label]].item(), 4)
+        if len(losses) == 1:  # that of the probabilities that a user gets
+            logits = records["logits"].double() / head.temperature.item()
+            metrics["loss"] = _loss(logits, targets).item() / len(targets)
+        # Of the labels that are given. The many that are plainly absent would hide any error.
+        metrics["calibration_error"] = calibration_error(chances[guesses], targets[guesses])
+        return metrics | _baselines(head.prior.cpu().double(), targets)
+
+    def linear_scores(
+        self, train: Sequence[Row], held_out: Sequence[Iterable[Row]]
+    ) -> list[dict[str, float]]:
+        def flags(rows: Sequence[Row]) -> NDArray[np.bool_]:
+            return self._flags([[self.numbers[label] for label in row.label] for row in rows])
+
+        if len(self.numbers) > _linear.MOST_OUTPUTS:
+            return []
+        train, tfidf = (
+            _linear.affordable(train, len(self.numbers)),
+            _linear.Tfidf(len(self.numbers)),
+        )
+        present = flags(train)
+        margins_of = _linear.one_against_rest(tfidf(train, learn=True), present)
+        scores = []
+        for rows in held_out:
+            margins, targets = _linear.answers(rows, lambda n: margins_of(tfidf(n)), flags)
+            # One threshold, at which rows get as many labels as training's have.
+            guesses = margins >= np.quantile(margins, 1 - present.mean())
+            scores.append(self._label_metrics(*map(torch.from_numpy, (guesses, targets))))
+        return [each | {"rows": len(train)} for each in scores]
+
+    def review(
+        self, head: ThresholdHead, records: Records, scores: dict[str, Any]
+    ) -> list[Section]:
+        targets, chances, labels = records["targets"], _chances(head, records), self.spec.labels
+        guesses = chances >= head.thresholds.cpu()
+        extra, missed = guesses & ~targets, targets & ~guesses
+        pairs = Counter(
+            (labels[true], labels[guess])
+            for row, true in missed.nonzero().tolist()
+            for guess in extra[row].nonzero()[:, 0].tolist()
+        )
+        surest, which = (chances * extra).max(1)
+
+        def cells(row: Row, place: int) -> tuple[Any, ...]:
+            return text_of(row), ", ".join(row.label), labels[which[place]], surest[place].item()
+
+        errors = worst_rows(records, surest, cells)
+        columns = "text", "labelled", "predicted too", "score"
+        return [
+            label_table(scores["per_class"]),
+            confused_pairs(pairs),
+            likely_mistakes(columns, errors, int(extra.any(1).sum())),
+            *abstaining(chances[guesses], targets[guesses], "the labels given"),
+        ]
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
-        lines = ["The thresholds were chosen on validation, so they flatter its scores a little."]
+        lines = [
+            "Thresholds and calibration were chosen on validation, which flatters it a little."
+        ]
         if self.is_one_of_each:
             lines.append("No training row has two labels. Is data.label the right column?")
         return lines
@@ -170,13 +248,17 @@ class MultiLabel(Task):
             axes = drawing.subplots()
             axes.barh(range(len(drawn)), [each["f1"] for each in drawn.values()])
             axes.set_yticks(range(len(drawn)), names)
-            axes.set(xlabel="F1", xlim=(0, 1), title="Validation, with each label's rows")
+            title = "Validation, with each label's rows"
+            if len(ranked) > len(drawn):
+                title += f"\nThe {len(drawn)} commonest of {len(ranked):,}: see report.html"
+            axes.set(xlabel="F1", xlim=(0, 1), title=title)
             axes.margins(y=0.01)
 
     def predict(
         self, encoder: Encoder, head: ThresholdHead, rows: Sequence[Row], options: Options
     ) -> list[dict[str, Any]]:
-        scores = head(encoder.pool(self.pad(self.inputs(rows), encoder))).sigmoid().cpu()
+        logits = self.logits(encoder, head, self.unlabelled(rows, head))
+        scores = (logits / head.temperature).sigmoid().cpu()
         thresholds = head.thresholds.cpu() if options.threshold is None else options.threshold
         answers = []
         for row in scores:
@@ -198,28 +280,12 @@ class MultiLabel(Task):
         return {"problem_type": "multi_label_classification"}
 
 
-def choose_thresholds(scores: Tensor, targets: Tensor) -> Tensor:
-    """Thresholds that raise the sum of the micro and the macro F1 on these rows.
+def _loss(logits: Tensor, present: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, present.to(logits.dtype), reduction="sum")
 
-    All labels start at the one that is best for the micro F1. Then each that has enough rows moves
-    in turn. A label's own best F1 will not do: for one that is badly learned, it floods the rest.
-    """
-    tried = THRESHOLDS[(THRESHOLDS - 0.5).abs().argsort(stable=True)]  # a tie goes towards 0.5
-    present = targets.sum(0).double()
-    right = torch.stack([((scores >= each) & targets).sum(0) for each in tried], 1).double()
-    # (labels, thresholds): the denominator of each F1
-    weighed = torch.stack([(scores >= each).sum(0) for each in tried], 1) + present[:, None]
-    shared = (right.sum(0) / weighed.sum(0)).argmax() if present.sum() >= LEAST_SUPPORT else 0
-    chosen = torch.full((len(present),), int(shared))
-    all_right, all_weighed = right[:, shared].sum(), weighed[:, shared].sum()
-    movable = (present >= LEAST_SUPPORT).nonzero()[:, 0].tolist()
-    for _, label in itertools.product(range(ROUNDS), movable):
-        rights = all_right - right[label, chosen[label]] + right[label]
-        weighs = all_weighed - weighed[label, chosen[label]] + weighed[label]
-        own_part = right[label] / weighed[label] / present.count_nonzero()
-        chosen[label] = (rights / weighs + own_part).argmax()
-        all_right, all_weighed = rights[chosen[label]], weighs[chosen[label]]
-    return tried[chosen]
+
+def _chances(head: ThresholdHead, records: Records) -> Tensor:
+    return (records["logits"] / head.temperature.cpu()).sigmoid()
 
 
 def _baselines(shares: Tensor, targets: Tensor) -> dict[str, float]:

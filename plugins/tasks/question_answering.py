@@ -2,14 +2,10 @@
 
 import itertools
 import math
-import re
-import string
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +22,7 @@ from plait import (
     Metric,
     Records,
     Row,
+    Section,
     Task,
     TaskOutput,
     Text,
@@ -34,11 +31,21 @@ from plait import (
     tasks,
 )
 
+from ._agreement import agreement
 from ._answers import Answers
-from ._segmenting import HAN
+from ._review import MOST_ERRORS, abstaining, likely_mistakes
 
 QUESTION_TOKENS = 64  # at most
 Offsets = list[tuple[int, int]]
+
+
+class Answered(NamedTuple):
+    question: str
+    truths: list[str]
+    answer: str
+    score: float
+    f1: float
+    exact: float
 
 
 class SpanHead(LinearHead):
@@ -166,16 +173,20 @@ class QuestionAnswering(Task):
         kept = {key: batch.targets[key] for key in ("row", "candidates")}
         return TaskOutput(losses, self._best_spans(scores, batch) | kept)
 
-    def score(self, head: SpanHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
-        answerable: list[tuple[float, float]] = []
-        others: list[tuple[float, float]] = []
+    def _answered(self, head: SpanHead, records: Records) -> Iterator[Answered]:
         by_row = records.by_row()
         while chunk := list(itertools.islice(by_row, 1000)):
             contexts = self._contexts([row for row, _ in chunk])
             for (row, windows), (_, offsets) in zip(chunk, contexts, strict=True):
-                answer = _answer(row.context, offsets, windows, bool(head.abstains))["answer"]
+                given = _answer(row.context, offsets, windows, bool(head.abstains))
                 truths = [each["text"] for each in row.answers]
-                (answerable if truths else others).append(agreement(answer, truths, row.question))
+                scores = agreement(given["answer"], truths, row.question)
+                yield Answered(row.question, truths, given["answer"], given["score"], *scores)
+
+    def score(self, head: SpanHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
+        answered = list(self._answered(head, records))
+        answerable = [(each.f1, each.exact) for each in answered if each.truths]
+        others = [(each.f1, each.exact) for each in answered if not each.truths]
         f1, exact = map(fmean, zip(*answerable, *others, strict=True))
         metrics: dict[str, float | None] = {"f1": f1, "exact_match": exact}
         if others or head.abstains:
@@ -184,6 +195,16 @@ class QuestionAnswering(Task):
             never = len(others) / (len(others) + len(answerable))  # the score for never answering
             metrics |= {"baseline_f1": never, "baseline_exact_match": never}
         return metrics | {"baseline_loss": records["candidates"].double().log().mean().item()}
+
+    def review(self, head: SpanHead, records: Records, scores: dict[str, Any]) -> list[Section]:
+        answered = list(self._answered(head, records))
+        wrong = sorted((each for each in answered if not each.f1), key=lambda each: -each.score)
+        rows = [(n.question, "\n".join(n.truths), n.answer, n.score) for n in wrong[:MOST_ERRORS]]
+        confidence, right = torch.tensor([(each.score, each.exact) for each in answered]).unbind(1)
+        return [
+            likely_mistakes(("question", "labelled", "predicted", "score"), rows, len(wrong)),
+            *abstaining(confidence, right.bool(), "the questions"),
+        ]
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
         if scores.get("has_answer_f1") == 0 and scores.get("no_answer_accuracy") == 1:
@@ -245,33 +266,3 @@ def _answer(
     start = offsets[first][0] + len(text) - len(text.lstrip())  # a token may include its space
     answer = text.strip()
     return {"answer": answer, "start": start, "end": start + len(answer), "score": math.exp(score)}
-
-
-def agreement(answer: str, truths: list[str], question: str) -> tuple[float, float]:
-    """The F1 and the exact match against the nearest truth.
-
-    They are SQuAD's (Rajpurkar et al., 2016 and 2018) or, for a question in Chinese, MLQA's (Lewis
-    et al., 2020), in which each character is a word.
-    """
-    characters = len(re.findall(f"[{HAN}]", question))
-    words_of = _chinese_words if characters > len(re.findall("[A-Za-z]+", question)) else _words
-    given = words_of(answer)
-    expected = [words for words in map(words_of, truths) if words] or [[]]
-    shared = [(Counter(given) & Counter(each)).total() for each in expected]
-    f1 = max(
-        2 * common / (len(given) + len(each)) if given or each else 1.0
-        for common, each in zip(shared, expected, strict=True)
-    )
-    return f1, float(given in expected)
-
-
-def _words(text: str) -> list[str]:
-    bare = text.lower().translate(str.maketrans("", "", string.punctuation))
-    return re.sub(r"\b(a|an|the)\b", " ", bare).split()
-
-
-def _chinese_words(text: str) -> list[str]:
-    kept = [
-        n for n in text.lower() if unicodedata.category(n)[0] != "P" and n not in string.punctuation
-    ]
-    return re.findall(rf"[{HAN}]|[^\s{HAN}]+", "".join(kept))

@@ -9,21 +9,31 @@ from torch import Tensor, nn
 from plait import (
     TEXTS,
     Batch,
+    Defaults,
     Encoder,
     Example,
-    HeadKind,
-    LinearHead,
     Metric,
     Number,
     Records,
     Row,
-    Task,
+    Section,
+    Survey,
+    Table,
     TaskOutput,
     tasks,
 )
 
+from . import _linear
+from ._documents import mean_of_windows
+from ._pooled import PooledTask
+from ._recipes import recipe_for
+from ._review import MISTAKES_NOTE, text_of, worst_rows
+from ._tuned_head import TunedHead
 
-class ScaledHead(LinearHead):
+NOISE = 10.0  # that the solver expects of a target: as large as its prior, for a cautious start
+
+
+class ScaledHead(TunedHead):
     """Works in standard deviations, so that prices train as well as scores out of five."""
 
     centre: Tensor
@@ -34,25 +44,28 @@ class ScaledHead(LinearHead):
         self.register_buffer("centre", torch.zeros(()))
         self.register_buffer("spread", torch.ones(()))
 
-    def forward(self, hidden: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, calibrated: bool = True) -> Tensor:
         return super().forward(hidden)[:, 0].to(self.spread.dtype) * self.spread + self.centre
 
 
 @tasks.register("regression")
-class Regression(Task):
+class Regression(PooledTask):
     """A linear head on `pooled_output`, trained on the squared error."""
 
     fields = {**TEXTS, "label": Number()}
     metrics = {name: Metric(higher_is_better=True) for name in ("pearson", "spearman")}
-    head_kind = HeadKind.SEQUENCE
+
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        return recipe_for(cls.defaults(survey.pretrained), survey, choices=2)
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
-        for row, example in zip(rows, self.inputs(rows), strict=True):
+        for row, example in zip(rows, self.examples(rows), strict=True):
             yield example | {"value": float(row.label)}
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         values = torch.tensor([each["value"] for each in examples])
-        return Batch(self.pad(examples), {"values": values}, {"error": len(values)})
+        return self.batch_of(examples, {"values": values}, {"error": len(values)})
 
     def build_head(self, encoder: Encoder) -> nn.Module:
         return ScaledHead(encoder)
@@ -67,32 +80,66 @@ class Regression(Task):
         head.centre.fill_(centre)
         head.spread.fill_(spread)
 
+    def warm_start(
+        self, encoder: Encoder, head: ScaledHead, batches: Iterable[Batch], known: Sequence[str]
+    ) -> None:
+        centre, spread = head.centre.item(), head.spread.item()
+
+        def loss(outputs: Tensor, values: Tensor) -> Tensor:
+            return (outputs[:, 0] - (values - centre) / spread).square().sum() / (2 * NOISE)
+
+        self.solve(encoder, head, batches, known, "values", loss)
+
+    def _values(self, encoder: Encoder, head: ScaledHead, batch: Batch) -> Tensor:
+        values = head(self.vectors(encoder, batch))
+        return mean_of_windows(values[:, None], batch.targets["grid"])[:, 0]
+
     def forward(self, encoder: Encoder, head: ScaledHead, batch: Batch) -> TaskOutput:
-        guesses, values = head(encoder.pool(batch.tokens)), batch.targets["values"]
+        guesses, values = self._values(encoder, head, batch), batch.targets["values"]
         errors = guesses - values
         # The value is in the targets' units. The gradient is in standard deviations, or for tiny
         # targets it would vanish under Adam's eps, and for large ones overflow fp16.
         standard = (errors / head.spread).square().sum()
         loss = errors.detach().square().sum() + (standard - standard.detach())
-        return TaskOutput({"error": loss}, {"targets": values, "guesses": guesses})
+        records = {"targets": values, "guesses": guesses, "row": batch.targets["row"]}
+        return TaskOutput({"error": loss}, records)
 
     def score(self, head: ScaledHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
-        from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef  # slow to import
-
-        guesses, targets = records["guesses"].double(), records["targets"].double()
-        metrics: dict[str, float | None] = {"pearson": None, "spearman": None}
-        if len(guesses.unique()) > 1 and len(targets.unique()) > 1:  # otherwise undefined
-            standard = [(each - each.mean()) / each.std() for each in (guesses, targets)]
-            metrics["pearson"] = pearson_corrcoef(*standard).item()
-            metrics["spearman"] = spearman_corrcoef(guesses, targets).item()
+        targets = records["targets"].double()
+        metrics = _correlations(records["guesses"].double(), targets)
         if head.prior.any():
             metrics["baseline_loss"] = (targets - head.centre.item()).square().mean().item()
         return metrics
 
+    def linear_scores(
+        self, train: Sequence[Row], held_out: Sequence[Iterable[Row]]
+    ) -> list[dict[str, Any]]:
+        from sklearn.linear_model import Ridge
+
+        def values(rows: Sequence[Row]) -> list[float]:
+            return [float(row.label) for row in rows]
+
+        tfidf = _linear.Tfidf(1)
+        model = _linear.fitted(Ridge(max_iter=100), tfidf(train, learn=True), values(train))
+        found = (
+            _linear.answers(n, lambda rows: model.predict(tfidf(rows)), values) for n in held_out
+        )
+        return [_correlations(*map(torch.from_numpy, n)) | {"rows": len(train)} for n in found]
+
+    def review(self, head: ScaledHead, records: Records, scores: dict[str, Any]) -> list[Section]:
+        guesses = records["guesses"]
+        rows = worst_rows(
+            records,
+            (guesses - records["targets"]).abs(),
+            lambda row, place: (text_of(row), float(row.label), guesses[place].item()),
+        )
+        note = f"The first {len(rows):,}. {MISTAKES_NOTE}"
+        return [Table("Largest errors", note, ("text", "labelled", "predicted"), rows)]
+
     def predict(
         self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
-        values = head(encoder.pool(self.pad(self.inputs(rows), encoder)))
+        values = self._values(encoder, head, self.unlabelled(rows, head))
         return [{"value": value} for value in values.tolist()]
 
     @classmethod
@@ -103,10 +150,23 @@ class Regression(Task):
         return {"problem_type": "regression", "id2label": {0: "value"}, "label2id": {"value": 0}}
 
     def exported(self, head: ScaledHead) -> dict[str, Tensor]:
-        return super().exported(head) | {
-            "output.weight": head.output.weight * head.spread,
-            "output.bias": head.output.bias * head.spread + head.centre,
+        tensors = super().exported(head)
+        return tensors | {
+            "output.weight": tensors["output.weight"] * head.spread,
+            "output.bias": tensors["output.bias"] * head.spread + head.centre,
         }
 
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['value']:.4g}"
+
+
+def _correlations(guesses: Tensor, targets: Tensor) -> dict[str, float | None]:
+    from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef  # slow to import
+
+    if len(guesses.unique()) < 2 or len(targets.unique()) < 2:
+        return {"pearson": None, "spearman": None}
+    standard = [(each - each.mean()) / each.std() for each in (guesses, targets)]
+    return {
+        "pearson": pearson_corrcoef(*standard).item(),
+        "spearman": spearman_corrcoef(guesses, targets).item(),
+    }

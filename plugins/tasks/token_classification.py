@@ -1,9 +1,9 @@
 """One tag for each word: named entities, parts of speech and the like."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from plait import (
     Batch,
+    Defaults,
     Encoder,
     Example,
     Fields,
@@ -22,6 +23,8 @@ from plait import (
     Metric,
     Records,
     Row,
+    Section,
+    Survey,
     Task,
     TaskOutput,
     TaskSpec,
@@ -30,10 +33,14 @@ from plait import (
     tasks,
 )
 
+from . import _linear
+from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
 from ._cutting import Span, cut, learn_habits, sentence_starts
-from ._labelling import class_metrics, draw_confusion, precision_recall_f1
+from ._labelling import class_metrics, draw_confusion
+from ._recipes import recipe_for
 from ._spans import OFFSETS, Sentence, TagsOrSpans
 from ._tag_head import MOVE_GAIN, TagHead, flags_of, unknown_training
+from ._tag_scores import entity_metrics, review_tags
 from ._tag_sequences import (
     PREFIXED,
     as_inner,
@@ -42,6 +49,7 @@ from ._tag_sequences import (
     marginals,
     rules_kept,
 )
+from ._tuned_head import untuned
 from ._windows import (
     Pieces,
     blended,
@@ -56,6 +64,7 @@ from ._windows import (
 MOST_TAGS = 1000  # of a CRF, which weighs every pair of them at each word
 SAMPLE_WORDS = 100_000  # from which the way to cut raw text is learned
 BATCH_TOKENS = 1024  # of windows that are run together, however few the texts
+TAGS_IN_A_ROW = 2**8  # the choices in a row: far more than one label has, whatever the set
 HIGHER = Metric(higher_is_better=True)
 
 
@@ -77,6 +86,11 @@ class TokenClassification(Task):
     @dataclass
     class Options:
         pretokenized: bool = field(default=False, metadata={"help": "true cuts only at spaces"})
+
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        recipe = recipe_for(cls.defaults(survey.pretrained), survey, TAGS_IN_A_ROW)
+        return recipe._replace(repools=False)
 
     @classmethod
     def fields_for(cls, config: Any) -> Fields:
@@ -102,7 +116,9 @@ class TokenClassification(Task):
         # The tags as `entities` reads them.
         self.prefixed = [as_inner(tag) if is_plain else tag for tag in spec.labels]
         self.room = spec.max_length - 2
+        self.is_given = torch.tensor([bool(PREFIXED.fullmatch(tag)) for tag in self.prefixed])
         if not self.has_entities:
+            self.is_given.fill_(True)  # `predict` lists every word
             self.metrics = dict.fromkeys(("accuracy", "mcc"), HIGHER)
         require(
             not config.crf or len(spec.labels) <= MOST_TAGS,
@@ -160,10 +176,23 @@ class TokenClassification(Task):
             head.rules.copy_(torch.tensor(rules_kept(named)))
 
     def migrate(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return unknown_training() | tensors
+        return unknown_training() | untuned(tensors)
+
+    def exported(self, head: TagHead) -> dict[str, Tensor]:
+        return head.folded()
+
+    def warm_start(
+        self, encoder: Encoder, head: TagHead, batches: Iterable[Batch], known: Sequence[str]
+    ) -> None:
+        features, tags = [], []
+        for batch in batches:
+            features.append(head.features(encoder.pick(batch.tokens, batch.targets["positions"])))
+            tags.append(batch.targets["words"][:, 2])
+        loss, flags = partial(F.cross_entropy, reduction="sum"), [n in known for n in self.numbers]
+        head.solve(torch.cat(features), torch.cat(tags), loss, flags)
 
     def forward(self, encoder: Encoder, head: TagHead, batch: Batch) -> TaskOutput:
-        logits = head(encoder.pick(batch.tokens, batch.targets["positions"]))
+        logits = head(encoder.pick(batch.tokens, batch.targets["positions"]), calibrated=False)
         words = batch.targets["words"]
         if head.transitions is None:
             loss = F.cross_entropy(logits, words[:, 2], reduction="sum")
@@ -171,39 +200,81 @@ class TokenClassification(Task):
             grid, moves = batch.targets["grid"], MOVE_GAIN * head.transitions
             scores, tags = logits.to(moves.dtype)[grid], words[grid, 2]
             loss = crf_loss(scores, tags, grid >= 0, batch.targets["edges"], moves)
+        if head.training:
+            return TaskOutput({"tag": loss})
+        records = {"words": words} | softmax_records(logits, words[:, 2])
         if self.has_entities or self.config.crf:
-            return TaskOutput({"tag": loss}, {"words": words, "logits": logits})
-        return TaskOutput({"tag": loss}, {"words": words, "guesses": logits.argmax(1)})
+            records["logits"] = logits
+        return TaskOutput({"tag": loss}, records)
 
-    def score(self, head: TagHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
-        # Back into sentences, so that an entity may cross from one window to the next.
+    def tune(self, head: TagHead, records: Records) -> None:
+        """On the words that get a score. A CRF's logits are only a part of its probabilities."""
+        given = self.is_given[records["guesses"]]
+        head.temperature.fill_(1)
+        if head.transitions is None and given.any():
+            head.temperature.copy_(softmax_temperature({n: records[n][given] for n in records}))
+
+    def _tagged(self, head: TagHead, records: Records) -> tuple[Records, list[int]]:
+        """The words back in their sentences, so that an entity may cross from window to window."""
         order = (records["words"][:, 0] * 2**31 + records["words"][:, 1]).argsort()
-        rows, _, targets = records["words"][order].unbind(1)
-        lengths, labels = rows.unique_consecutive(return_counts=True)[1].tolist(), self.spec.labels
+        rows, places, targets = records["words"][order].unbind(1)
+        lengths = rows.unique_consecutive(return_counts=True)[1].tolist()
         if "logits" in records:
-            decoded = head.decode(records["logits"][order], lengths, self.prefixed)
+            logits = records["logits"][order] / head.temperature.cpu()
+            decoded = head.decode(logits, lengths, self.prefixed)
             guesses = torch.tensor([tag for tags in decoded for tag in tags])
+            confidence = logits.softmax(1).gather(1, guesses[:, None])[:, 0]
         else:
             guesses = records["guesses"][order]
-        metrics = class_metrics(guesses, targets, labels)
-        metrics |= {"words": len(targets), **head.baseline(targets)}
+            confidence = probabilities(records, head.temperature)[0][order]
+        found = {"guess": guesses, "confidence": confidence, "given": self.is_given[guesses]}
+        return records.only(row=rows, place=places, target=targets, **found), lengths
+
+    def _tag_metrics(self, guesses: Tensor, targets: Tensor, lengths: list[int]) -> dict[str, Any]:
+        metrics = class_metrics(guesses, targets, self.spec.labels) | {"words": len(targets)}
         if not self.has_entities:
             return metrics
-        true, guessed = (
-            {
-                (row, *entity)
-                for row, sentence in enumerate(tags.split(lengths))
-                for entity in entities([self.prefixed[tag] for tag in sentence.tolist()])
-            }
-            for tags in (targets, guesses)
+        del metrics["mcc"], metrics["per_class"]
+        return entity_metrics(guesses, targets, lengths, self.prefixed) | metrics
+
+    def score(self, head: TagHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
+        words, lengths = self._tagged(head, records)
+        guesses, targets, given = words["guess"], words["target"], words["given"]
+        metrics = self._tag_metrics(guesses, targets, lengths) | head.baseline(targets)
+        if head.transitions is None:
+            right = (guesses == targets)[given]
+            metrics["calibration_error"] = calibration_error(words["confidence"][given], right)
+            if len(losses) == 1:  # that of the probabilities that a user gets
+                metrics["loss"] = -probabilities(records, head.temperature)[1].mean().item()
+        return metrics
+
+    def linear_scores(
+        self, train: Sequence[Row], held_out: Sequence[Iterable[Row]]
+    ) -> list[dict[str, float]]:
+        def tags(rows: Sequence[Row]) -> list[int]:
+            return [self.numbers[tag] for row in rows for tag in row.label]
+
+        train, tfidf = (
+            _linear.affordable(train, len(self.numbers)),
+            _linear.word_tfidf(len(self.numbers)),
         )
-        counts = [Counter(each[1] for each in found) for found in (true & guessed, guessed, true)]
-        kinds = sorted(counts[1] | counts[2])
-        metrics["per_class"] = {
-            kind: precision_recall_f1(*(each[kind] for each in counts)) for kind in kinds
-        }
-        del metrics["mcc"]
-        return precision_recall_f1(*(each.total() for each in counts)) | metrics
+        if not 1 < len(set(tags(train))) <= len(self.numbers) <= _linear.MOST_OUTPUTS:
+            return []
+        features = tfidf.fit_transform(_linear.word_features(train))
+        model = _linear.fitted(_linear.support_vectors(3), features, tags(train))
+
+        def guess(rows: list[Row]) -> Any:
+            return model.predict(tfidf.transform(_linear.word_features(rows)))
+
+        scores = []
+        for rows in held_out:
+            guesses, targets = map(torch.from_numpy, _linear.answers(rows, guess, tags))
+            scores.append(self._tag_metrics(guesses, targets, [len(row.label) for row in rows]))
+        return [each | {"rows": len(train)} for each in scores]
+
+    def review(self, head: TagHead, records: Records, scores: dict[str, Any]) -> list[Section]:
+        unit = "entities" if self.has_entities else "words"
+        return review_tags(self._tagged(head, records)[0], self.spec.labels, scores, unit)
 
     def plot(self, scores: dict[str, Any], folder: Path) -> None:
         draw_confusion(folder / "confusion.png", **scores["confusion"])

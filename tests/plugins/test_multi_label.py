@@ -153,10 +153,14 @@ def noisy_scores(rows=400):
 def test_the_metrics_match_scikit_learn_and_tuning_raises_them():
     scores, targets = noisy_scores()
     task = task_for("multi_label", tokenizer_for(["a"]), labels=tuple("abcd"))
-    head, records = task.build_head(encoder_for("bert")), {"scores": scores, "targets": targets}
+    head, records = (
+        task.build_head(encoder_for("bert")),
+        {"logits": scores.logit(), "targets": targets},
+    )
     plain = task.score(head, records, {})
     task.tune(head, records)
-    tuned, guesses = task.score(head, records, {}), scores >= head.thresholds
+    tuned = task.score(head, records, {})
+    guesses = (records["logits"] / head.temperature).sigmoid() >= head.thresholds
     for name, average in (("f1", "micro"), ("macro_f1", "macro")):
         assert tuned[name] == pytest.approx(reference.f1_score(targets, guesses, average=average))
         assert tuned[name] > plain[name] + 0.03

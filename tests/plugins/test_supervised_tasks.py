@@ -17,6 +17,7 @@ from helpers import (
     write,
 )
 from plait.contract.task import main_metric
+from plait_plugins.tasks._calibration import softmax_records
 from plait_plugins.tasks._labelling import class_metrics
 from plait_plugins.tasks._tag_sequences import entities
 
@@ -25,8 +26,11 @@ LEARN = "trainer.max_steps=100", "optim.lr=4e-3"
 
 
 def scored(task, **records):
-    head = task.build_head(encoder_for("bert"))
-    return task.score(head, {name: torch.as_tensor(each) for name, each in records.items()}, {})
+    records = {name: torch.as_tensor(each) for name, each in records.items()}
+    if labels := task.spec.labels:
+        logits = torch.nn.functional.one_hot(records["guesses"], len(labels))
+        records |= softmax_records(logits, records["guesses"])
+    return task.score(task.build_head(encoder_for("bert")), plait.Records(records), {})
 
 
 @pytest.mark.parametrize(
@@ -174,4 +178,4 @@ def test_many_labels_are_scored_in_memory_that_grows_with_their_number():
     assert operations.largest < 100 * len(labels)
     assert metrics["mcc"] == pytest.approx(reference.matthews_corrcoef(targets, guesses))
     expected = reference.confusion_matrix(targets, guesses, labels=range(30))
-    assert metrics["confusion"] == {"labels": labels[:30], "counts": expected.tolist()}
+    assert metrics["confusion"] == {"labels": labels[:30], "of": 4000, "counts": expected.tolist()}

@@ -1,0 +1,74 @@
+"""Rows that are too long for the encoder: cut into windows, and pooled into one answer."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+from plait import Encoder, Example, Row, Tokenizer, Tokens
+
+MOST_OVERLAP = 32  # tokens, so that most sentences stand whole in some window
+MOST_TOKENS = 8192  # of windows whose states are held at once
+
+
+def _stretches(ids: list[int], room: int) -> list[list[int]]:
+    """As few as cover it, all of about one length."""
+    if len(ids) <= room:
+        return [ids]
+    overlap = min(MOST_OVERLAP, room // 4)
+    count = math.ceil((len(ids) - overlap) / (room - overlap))
+    starts = [number * (len(ids) - overlap) // count for number in range(count + 1)]
+    return [ids[starts[number] : starts[number + 1] + overlap] for number in range(count)]
+
+
+def in_windows(tokenizer: Tokenizer, row: Row, max_length: int) -> Example:
+    """The shorter text of a pair stands whole in each window, if it fits in half of one."""
+    texts = tokenizer.encode(row.texts)
+    room = max_length - (tokenizer.pair_marks if texts[1:] else 2)
+    rooms = [room]
+    if texts[1:]:
+        shorter = min(*map(len, texts), room // 2)
+        rooms = [shorter, room - shorter][:: 1 if len(texts[0]) <= len(texts[1]) else -1]
+    parts = [_stretches(ids, max(1, own)) for ids, own in zip(texts, rooms, strict=True)]
+    count = max(map(len, parts))
+    first, *others = (
+        tokenizer.frame(*(each[number * len(each) // count] for each in parts))
+        for number in range(count)
+    )
+    return first | {"windows": others, "truncated": False}
+
+
+def grid_of(counts: Sequence[int]) -> Tensor:
+    """(rows, most windows): the place of each row's windows in the batch, and then -1."""
+    places = torch.arange(sum(counts)).split(list(counts))
+    return pad_sequence(list(places), batch_first=True, padding_value=-1)
+
+
+def window_vectors(encoder: Encoder, tokens: Tokens, rows: int) -> Tensor:
+    """`encoder.pool`, in memory that does not grow with a document's length."""
+    if len(tokens.lengths) == rows or sum(tokens.lengths) <= MOST_TOKENS:
+        return encoder.pool(tokens)
+    size = max(1, MOST_TOKENS // max(tokens.lengths))
+    parts = (tokens.rows(slice(n, n + size)) for n in range(0, len(tokens.lengths), size))
+    if not torch.is_grad_enabled():
+        return torch.cat([encoder.pool(each) for each in parts])
+    return torch.cat([checkpoint(encoder.pool, each, use_reentrant=False) for each in parts])
+
+
+def mean_of_windows(values: Tensor, grid: Tensor) -> Tensor:
+    """(windows, width) -> (rows, width)"""
+    if grid.shape[1] == 1:
+        return values
+    real = grid[..., None] >= 0
+    return (values[grid] * real).sum(1) / real.sum(1)
+
+
+def soft_maximum_of_windows(logits: Tensor, grid: Tensor) -> Tensor:
+    """The mean of the odds, so that one window can decide however many others say nothing."""
+    if grid.shape[1] == 1:
+        return logits
+    real = grid[..., None] >= 0
+    return logits[grid].masked_fill(~real, -torch.inf).logsumexp(1) - real.sum(1).log()
