@@ -306,3 +306,30 @@ def test_a_study_of_format_version_1_keeps_its_hold_out(tmp_path, monkeypatch):
         rows.append(run.metrics["validation"]["rows"])
         journal.write_text(journal.read_text().replace(',"data_version":2', ""))
     assert rows[0] != rows[1] == old.metrics["validation"]["rows"]
+
+
+def test_a_finished_grid_takes_more_values_and_seeds(corpora, cli):
+    common = ["train", "-m", *SMALL, *corpora["classification"], "trainer.max_steps=2"]
+    common += ["run_dir=sweep", "sweep.parallel=2"]
+    assert "one seed" in cli(*common, "optim.lr=2e-9,3e-9").out
+    finished_at = Path("sweep/trial-001/metrics.json").stat().st_mtime_ns
+    assert cli(*common, "optim.lr=1e-9,2e-9").refuses("must keep those that it has")
+    assert cli(*common, "optim.lr=1e-9,2e-9,3e-9", "optim.warmup=0").refuses("optim.warmup")
+    assert cli(*common, "optim.lr=2e-9,3e-9", "seed=1,2").refuses("seed")
+
+    output = cli(*common, "seed=1,0", "optim.lr=3e-9,2e-9", "monitor=null")
+    assert "within the seeds' spread" in output.out
+    rows = results()
+    assert [(float(row["optim.lr"]), row["seed"]) for row in rows] == [
+        *((2e-9, "0"), (3e-9, "0"), (3e-9, "1"), (2e-9, "1"))
+    ]
+    assert Path("sweep/trial-001/metrics.json").stat().st_mtime_ns == finished_at
+    for row in rows:
+        scores = json.loads(Path("sweep", row["folder"], "metrics.json").read_text())["validation"]
+        assert all(float(row[name]) == scores[name] for name in ("loss", "accuracy", "f1", "mcc"))
+        assert float(row["seconds"]) > 0
+
+    more = Request([*common[2:], "optim.lr=1e-9,2e-9,3e-9", "seed=0,1"])
+    study = Study(read_space(more), Path("sweep"))
+    assert (study.size, study.next_trial().number) == (6, 4)
+    assert results_of(study)[4].parameters == {"optim.lr": "1e-09", "seed": "0"}

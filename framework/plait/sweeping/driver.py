@@ -16,7 +16,7 @@ from plait.sweeping.jobs import Cluster, ClusterJob, LocalJob, share_of_machine
 from plait.sweeping.report import report, write_results
 from plait.sweeping.results import describe, results_of
 from plait.sweeping.space import JOURNAL, read_space
-from plait.sweeping.study import Study
+from plait.sweeping.study import OFF_IN_TRIALS, Study
 
 
 def sweep(request: Request) -> None:
@@ -96,8 +96,10 @@ class Driver:
             if folder.metrics.exists():  # it finished unrecorded, so it only reports again
                 request = Request([f"resume={folder.path}"])
             else:  # the same arguments again continue an unfinished run
-                own = "sweep.name=grid", "score_test=false", f"run_dir={folder.path}"
-                request = study.space.request(trial.params).plus(*own)
+                own = "sweep.name=grid", f"run_dir={folder.path}"
+                off = (f"{key}=false" for key in OFF_IN_TRIALS)
+                point = study.parameters(study.optuna.get_trials(deepcopy=False)[trial.number])
+                request = study.space.request(point).plus(*own, *off)
             arguments = ["train", *request.arguments()]
             log = study.folder / "logs" / f"{folder.path.name}.log"
             environment = study.trial_environment()

@@ -1,11 +1,16 @@
 """The objective against each parameter, and every trial's learning curve."""
 
+import itertools
 import math
+from pathlib import Path
 from typing import Any
 
 from plait.plotting import figure, short
 from plait.sweeping.results import Setting, TrialResult, spell
 from plait.sweeping.study import Study
+
+COLOURS = ("C1", "C0", "C2", "C3", "C4", "C5", "C6", "C8", "C9")  # C7 is grey
+NAMED_SETTINGS = len(COLOURS)
 
 
 def draw_pictures(study: Study, results: list[TrialResult], groups: list[list[Setting]]) -> None:
@@ -49,16 +54,30 @@ def draw_pictures(study: Study, results: list[TrialResult], groups: list[list[Se
             axes.set(xlabel=key, ylabel=metric)
         drawing.axes[0].legend(fontsize=8)
 
-    with figure(study.folder / "curves.png", 6.5, 4, text) as drawing:
-        axes = drawing.subplots()
-        lines = {}
-        for result in sorted(scored, key=lambda each: each.number in best):
-            name, kind = result.history["monitor"], kinds[result.number]
-            points = [
-                (each["step"], each[name]) for each in result.history["validations"] if name in each
-            ]
-            (lines[kind],) = axes.plot(
-                *zip(*points, strict=True), markersize=4, linewidth=1, **styles[kind]
-            )
-        axes.set(xlabel="step", ylabel=f"validation {metric}", xlim=(0, None))
-        axes.legend(lines.values(), lines, frameon=False)
+    _draw_curves(study.folder / "curves.png", scored, groups, f"validation {metric}", text)
+
+
+def _draw_curves(
+    path: Path, scored: list[TrialResult], groups: list[list[Setting]], metric: str, text: str
+) -> None:
+    """The best settings have a colour and a name each, which their seeds share."""
+    by_rank = [each for ranked in itertools.zip_longest(*groups) for each in ranked if each]
+    named = by_rank[:NAMED_SETTINGS]
+    places = {trial.number: place for place, each in enumerate(named) for trial in each.trials}
+    with figure(path, 7.5, 4.2 + 0.2 * len(named), text) as drawing:
+        axes, legend = drawing.subplots(), {}
+        for result in sorted(scored, key=lambda each: -places.get(each.number, len(named))):
+            name, place = result.history["monitor"], places.get(result.number)
+            points = [(n["step"], n[name]) for n in result.history["validations"] if name in n]
+            if place is not None:
+                label = short(spell(named[place].parameters) or "each seed", 90)
+                style = {"color": COLOURS[place], "marker": "o"}
+            elif result.status == "pruned":
+                label, style = "pruned", {"color": "grey", "marker": "x"}
+            else:
+                label, style = "the other settings", {"color": "silver", "marker": "."}
+            (line,) = axes.plot(*zip(*points, strict=True), markersize=4, linewidth=1, **style)
+            legend[place, label] = line
+        axes.set(xlabel="step", ylabel=metric, xlim=(0, None))
+        lines, labels = list(legend.values()), [label for _, label in legend]
+        drawing.legend(lines[::-1], labels[::-1], loc="outside lower left", frameon=False)

@@ -1,9 +1,6 @@
 """A sweep's results: the table, results.csv and best.yaml."""
 
-import csv
-import io
 from statistics import fmean
-from typing import Any
 
 from plait.config.compose import to_yaml
 from plait.config.schema import SweepConfig, with_values
@@ -11,20 +8,10 @@ from plait.console import command, printable, stdout
 from plait.errors import RunFailed
 from plait.files import write_text
 from plait.run.resuming import saved_config
-from plait.sources.table import is_number
+from plait.spreadsheets import write_csv
 from plait.sweeping.pictures import draw_pictures
 from plait.sweeping.results import Setting, describe, rankings, results_of, spell
-from plait.sweeping.study import Study
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would take text that starts with one of these for a formula."""
-    risky = (
-        isinstance(value, str)
-        and value.lstrip().startswith(("=", "+", "-", "@"))
-        and not is_number(value)
-    )
-    return f"'{value}" if risky else value
+from plait.sweeping.study import OFF_IN_TRIALS, Study
 
 
 def write_results(study: Study) -> None:
@@ -40,25 +27,24 @@ def write_results(study: Study) -> None:
         for rank, setting in enumerate(group, 1)
         for trial in setting.trials
     }
-    text = io.StringIO()
     columns = ["trial", "status", *study.space.dimensions]
     columns += ["metric", "value", "mean", "std", "rank", "group"]
-    writer = csv.DictWriter(text, [*columns, "steps", "planned_steps", "folder", "reason"])
-    writer.writeheader()
+    ending = ["seconds", "steps", "planned_steps", "folder", "reason"]
+    rows, metrics = [], list[str]()
     for each in results:
+        scores = study.scores(each.number)
+        metrics += scores
         row = {"trial": each.number, "status": each.status, **each.parameters, "value": each.value}
         row |= {"metric": each.history.get("monitor"), "planned_steps": each.history.get("steps")}
         row |= {
+            "seconds": each.seconds,
             "steps": each.steps,
             "folder": study.run_folder(each.number).path.name,
             "reason": each.reason,
         }
-        writer.writerow(
-            {key: _cell(value) for key, value in (row | standings.get(each.number, {})).items()}
-        )
-    # Excel reads Chinese only after a byte-order mark, which other readers would rather not have.
-    mark = "" if text.getvalue().isascii() else "\ufeff"
-    write_text(study.folder / "results.csv", mark + text.getvalue())
+        rows.append(scores | row | standings.get(each.number, {}))
+    columns += [name for name in dict.fromkeys(metrics) if name not in columns + ending]
+    write_csv(study.folder / "results.csv", columns + ending, rows)
 
 
 def report(study: Study) -> None:
@@ -81,7 +67,8 @@ def report(study: Study) -> None:
         ]
     for number, group in enumerate(groups, 1):
         name = f"best-{number}" if groups[1:] else "best"
-        lines += [*_table(group), "", f"Rerun the best: {_write_best(study, group[0], name)}", ""]
+        lines += [*_table(group), *_doubts(study, group), ""]
+        lines += [f"Rerun the best: {_write_best(study, group[0], name)}", ""]
     lines += [describe(each) for each in results if each.status == "failed"]
     if pruned := [each for each in results if each.status == "pruned"]:
         saved = sum(each.history["steps"] - each.steps for each in pruned)
@@ -111,11 +98,29 @@ def _table(group: list[Setting]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def _doubts(study: Study, group: list[Setting]) -> list[str]:
+    """A line on a winner that other seeds might not have chosen."""
+    if len(group) < 2 or group[1].failures:
+        return []
+    lead = abs(fmean(group[0].values) - fmean(group[1].values))
+    spreads = [each.spread for each in group[:2] if each.spread is not None]
+    if not spreads:
+        check = "Add seed=0,1,2 and the same run_dir" if study.grid else "Try a grid of seed=0,1,2"
+        return [f"The winner leads by {lead:.4f} on one seed, which may be luck. {check}."]
+    if lead <= max(spreads):
+        return [
+            f"The winner's lead of {lead:.4f} is within the seeds' spread of {max(spreads):.4f}, "
+            "so the first two may be equally good."
+        ]
+    return []
+
+
 def _write_best(study: Study, setting: Setting, name: str) -> str:
     choose = min if setting.trials[0].history["minimise"] else max
     config = saved_config(
         study.run_folder(choose(setting.trials, key=lambda each: each.value or 0).number)
     )
-    alone = {"run_dir": None, "sweep": SweepConfig(), "score_test": study.space.config.score_test}
+    alone = {"run_dir": None, "sweep": SweepConfig()}
+    alone |= {key: getattr(study.space.config, key) for key in OFF_IN_TRIALS}
     write_text(study.folder / f"{name}.yaml", to_yaml(with_values(config, alone)))
     return command("train", "--config-dir", study.folder, "--config-name", name)

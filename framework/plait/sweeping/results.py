@@ -19,6 +19,11 @@ class TrialResult:
     history: dict[str, Any]
 
     @property
+    def seconds(self) -> float | None:
+        """Of training, as far as its last validation."""
+        return round(self.history["validations"][-1]["seconds"], 2) if self.history else None
+
+    @property
     def steps(self) -> int:
         return int(self.history["validations"][-1]["step"]) if self.history else 0
 
@@ -49,7 +54,7 @@ def results_of(study: Study) -> list[TrialResult]:
         TrialResult(
             trial.number,
             STATUSES.get(trial.state.name, "running"),
-            {key: trial.params[key] for key in study.space.dimensions if key in trial.params},
+            study.parameters(trial),
             trial.value,
             trial.user_attrs.get("reason", ""),
             study.history(trial.number) or {},

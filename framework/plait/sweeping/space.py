@@ -75,7 +75,7 @@ def read_space(request: Request) -> Space:
         "A sweep's own settings cannot be swept.",
     )
     require(dimensions, "-m has nothing to sweep. Give several values, as in optim.lr=1e-4,3e-4.")
-    space = Space(base, dimensions, _first_sound(base, dimensions))
+    space = Space(base, dimensions, first_sound(base, dimensions))
     if options.name == "grid":
         for key, each in dimensions.items():
             require(
@@ -153,7 +153,7 @@ def _landmarks(dimension: Any) -> list[Any]:
     return list(getattr(dimension, "choices", None) or (dimension.low, dimension.high))
 
 
-def _first_sound(base: Request, dimensions: dict[str, BaseDistribution]) -> Config:
+def first_sound(base: Request, dimensions: dict[str, BaseDistribution]) -> Config:
     """Refuse any value that fits no trial. One that fits only some will fail in the others."""
     landmarks = {key: _landmarks(each) for key, each in dimensions.items()}
     generator = random.Random(0)

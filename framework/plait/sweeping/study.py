@@ -7,10 +7,10 @@ from typing import Any
 import optuna
 from optuna.distributions import CategoricalDistribution, IntDistribution, distribution_to_json
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import Trial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 
-from plait.config.schema import as_dict
-from plait.contract.registry import tasks
+from plait.config.schema import Config, as_dict
+from plait.contract.registry import encoders, tasks
 from plait.contract.structure import flatten
 from plait.contract.task import is_minimised, main_metric
 from plait.contract.tokenizer import vocabulary_fingerprint
@@ -21,12 +21,14 @@ from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
 from plait.model.blueprint import require_readable
 from plait.run.resuming import located, saved_config
+from plait.sweeping.growing import grown_from
 from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
 
 STUDY_VERSION = 1
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
 FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")
+OFF_IN_TRIALS = ("score_test", "refit")  # left to the rerun of the best
 
 
 class _Unlocked:
@@ -64,6 +66,10 @@ def _is_whole(line: bytes) -> bool:
     return line.endswith(b"\n")
 
 
+def _settings(config: Config) -> dict[str, Any]:
+    return {key: each for key, each in flatten(as_dict(config)).items() if key not in FREE_KEYS}
+
+
 class Study:
     def __init__(self, space: Space, folder: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -89,8 +95,7 @@ class Study:
 
     def _require_same_sweep(self) -> None:
         ranges = {key: distribution_to_json(each) for key, each in self.space.dimensions.items()}
-        settings = flatten(as_dict(self.space.config))
-        settings = {key: value for key, value in settings.items() if key not in FREE_KEYS}
+        settings = _settings(self.space.config)
         if "sweep" not in self.optuna.user_attrs:
             described = {"format_version": STUDY_VERSION, "space": ranges, "settings": settings}
             self.optuna.set_user_attr("sweep", described | {"data_version": DATA_VERSION})
@@ -99,15 +104,30 @@ class Study:
         changed = [
             key for key in ranges | saved["space"] if ranges.get(key) != saved["space"].get(key)
         ]
+        order = list(dict.fromkeys([*saved["space"], *ranges]))
+        renewed, growth = saved, changed and grown_from(saved, self.space)
+        if growth:
+            renewed = saved | {"space": {key: ranges[key] for key in order}, "settings": settings}
+            renewed["implied"] = saved.get("implied", {}) | growth.implied
+            changed, settings = [], _settings(growth.config)
+        config = self.space.config
+        if saved.get("data_version", 1) == 1 and not config.is_pretrained:  # it chose no pooler
+            usual = flatten(encoders.complete(config.encoder), "encoder.")
+            settings = settings | {key: usual[key] for key in usual if settings.get(key) is None}
         changed = changed or [
             key for key in saved["settings"] if saved["settings"][key] != settings.get(key)
         ]
         require(
             not changed,
             f"{self.folder} holds a sweep with a different search space or settings: "
-            f"{listing(changed)}. Repeat its command, or name another run_dir.",
+            f"{listing(changed)}. Repeat its command, or name another run_dir. A grid may gain "
+            "values, but must keep those that it has.",
         )
-        self.space.dimensions = {key: self.space.dimensions[key] for key in saved["space"]}
+        if growth:
+            self.optuna.set_user_attr("sweep", renewed)
+        # Only a grid that has grown has this: what its first trials took for keys added since.
+        self.implied: dict[str, str] | None = renewed.get("implied")
+        self.space.dimensions = {key: self.space.dimensions[key] for key in order}
 
     def _renew_comparison_key(self, number: int) -> None:
         """So that trials from before an upgrade are ranked with those after it."""
@@ -131,6 +151,21 @@ class Study:
         path = self.run_folder(number).history
         return read_json(path) if path.exists() else None
 
+    def parameters(self, trial: FrozenTrial) -> dict[str, Any]:
+        known = (self.implied or {}) | trial.system_attrs.get("fixed_params", {}) | trial.params
+        return {key: known[key] for key in self.space.dimensions if key in known}
+
+    def scores(self, number: int) -> dict[str, float]:
+        """The validation metrics of a trial's model or, if it did not finish, its latest ones."""
+        finished, history = self.run_folder(number).metrics, self.history(number)
+        found = history["validations"][-1] | {"seconds": None} if history else {}
+        found = read_json(finished)["validation"] if finished.exists() else found
+        return {name: value for name, value in found.items() if isinstance(value, float)}
+
+    def _next_point(self, grid: list[dict[str, Any]]) -> dict[str, Any]:
+        tried = {str(self.parameters(each)) for each in self.optuna.get_trials(deepcopy=False)}
+        return next(point for point in grid if str(point) not in tried)
+
     def next_trial(self) -> Trial | None:
         """An interrupted trial, or a new one, with all its parameters."""
         count = len(self.optuna.get_trials(deepcopy=False))
@@ -144,10 +179,12 @@ class Study:
             trial = Trial(self.optuna, self._interrupted.pop(0)._trial_id)
         elif waiting or count < self.size:
             if self.grid and not waiting:
-                self.optuna.enqueue_trial(self.grid[count])
+                self.optuna.enqueue_trial(self._next_point(self.grid))
             trial = self.optuna.ask()
         else:
             return None
+        if self.implied is not None:  # Optuna refuses a choice whose values have changed
+            return trial
         for key, each in self.space.dimensions.items():
             if isinstance(each, CategoricalDistribution):
                 trial.suggest_categorical(key, each.choices)
