@@ -14,7 +14,8 @@ from plait import Weights
 
 SHRINK = 2.0**-10  # of the states that enter the added layer, which its residual also carries
 GROW = 2.0**11  # of their mean, beside which that residual vanishes
-LARGEST = 2.0**15  # of a weight
+LARGEST = 2.0**15  # of a weight, unless exactness needs more
+STRAIGHT = 2.0**-12  # the largest scale at which tanh bends no normed vector
 OUTPUT = ("head.output.weight", "head.output.bias")
 
 
@@ -53,7 +54,8 @@ def with_dense(tensors: dict[str, Tensor], name: str, is_tanh: bool) -> dict[str
     outputs, width = weight.shape
     inner, shift = torch.eye(width).double(), torch.zeros(width).double()
     if is_tanh:  # it is straight near 0
-        small = 2 ** math.ceil(math.log2(max(weight.abs().max().item(), 1))) / LARGEST
+        largest = 2 ** math.ceil(math.log2(max(weight.abs().max().item(), 1)))
+        small = min(largest / LARGEST, STRAIGHT)
         inner, weight = inner * small, weight / small
     elif 2 * outputs <= width:  # for both, f(x) - f(-x) = x
         both = torch.eye(outputs, width) - torch.eye(outputs, width).roll(outputs, 1)

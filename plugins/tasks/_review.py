@@ -14,14 +14,18 @@ from ._calibration import reliability
 MOST_PAIRS, MOST_ERRORS = 25, 50
 THRESHOLDS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CURVE_POINTS = 200
-MISTAKES_NOTE = "Where the model is sure and the data disagrees, the data is often what is wrong."
+MISTAKES_NOTE = "Where a good model is sure, the label is often what is wrong. Check these first."
+
+
+def _shown(rows: Sequence[Any], total: int) -> str:
+    return f"The first {len(rows):,} of {total:,}. " if len(rows) < total else ""
 
 
 def label_table(per_class: Mapping[str, Mapping[str, float]], unit: str = "rows") -> Table:
     ranked = sorted(per_class.items(), key=lambda each: (each[1]["f1"], -each[1]["support"]))
     return Table(
         "Labels, worst first",
-        f"All {len(ranked):,} that these rows have or are given. Few {unit} make a score unsure.",
+        f"Every label that occurs or is predicted: {len(ranked):,}. A score on few {unit} is rough.",
         ("label", "F1", "precision", "recall", unit),
         [
             (label, each["f1"], each["precision"], each["recall"], int(each["support"]))
@@ -36,8 +40,7 @@ def confused_pairs(pairs: Counter[tuple[str, str]], unit: str = "rows") -> Table
     ranked = sorted(pairs.items(), key=lambda each: (-each[1], each[0]))[:MOST_PAIRS]
     return Table(
         "Most confused pairs",
-        f"The first {len(ranked):,} of {len(pairs):,}. Two labels that are confused both ways may "
-        "mean the same.",
+        f"{_shown(ranked, len(pairs))}Two labels that are confused both ways may mean the same.",
         ("labelled", "predicted", unit, "the other way"),
         [(true, guess, count, pairs[guess, true]) for (true, guess), count in ranked],
     )
@@ -63,7 +66,7 @@ def text_of(row: Row) -> str:
 
 
 def likely_mistakes(columns: Sequence[str], rows: Sequence[Sequence[Any]], errors: int) -> Table:
-    note = f"The first {len(rows):,} of {errors:,}. {MISTAKES_NOTE}"
+    note = _shown(rows, errors) + MISTAKES_NOTE
     return Table("Most confident errors: likely label mistakes", note, columns, rows)
 
 

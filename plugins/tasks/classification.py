@@ -101,7 +101,8 @@ class Classification(PooledTask):
         # Many rows of many labels are soon learned by heart. Few rows need the steps instead.
         is_large = len(counts) >= MANY_CHOICES and not recipe.refits
         is_plain = survey.texts == 1 and survey.longest <= SHORT_TEXT
-        if survey.pretrained and is_large and is_plain and takes_shift(survey.encoder):
+        is_able = survey.pretrained and not survey.frozen and takes_shift(survey.encoder)
+        if is_large and is_plain and is_able and survey.options.get("adversarial", 0) != 0:
             # Each step has two passes, and the second does what dropout would.
             recipe = recipe._replace(epochs=3 if survey.width < NARROW else 2, dropout=0.0)
             options["adversarial"] = ADVERSARIAL
@@ -203,6 +204,9 @@ class Classification(PooledTask):
         guesses, targets = records["guesses"], records["targets"]
         confidence, of_targets = probabilities(records, head.temperature)
         metrics = self._label_metrics(guesses, targets) | head.baseline(targets)
+        if head.prior.any():
+            commonest = torch.full_like(targets, int(head.prior.argmax()))
+            metrics["baseline_macro_f1"] = self._label_metrics(commonest, targets)["macro_f1"]
         if len(losses) == 1:  # that of the probabilities that a user gets
             metrics["loss"] = -of_targets.mean().item()
         return metrics | {"calibration_error": calibration_error(confidence, guesses == targets)}
@@ -249,6 +253,14 @@ class Classification(PooledTask):
         ]
         if len(self.numbers) == 2:
             lines.insert(0, f"f1 is that of the label {short(self.positive)}")
+        missed = [
+            short(label)
+            for label, n in scores["per_class"].items()
+            if n["support"] > 1 and not n["recall"]
+        ]
+        if missed:
+            others = f" and {len(missed) - 3:,} more" if missed[3:] else ""
+            lines.append(f"It gets no row of {', '.join(missed[:3])}{others} right.")
         return lines
 
     def plot(self, scores: dict[str, Any], folder: Path) -> None:

@@ -224,7 +224,7 @@ class MultiLabel(PooledTask):
             return text_of(row), ", ".join(row.label), labels[which[place]], surest[place].item()
 
         errors = worst_rows(records, surest, cells)
-        columns = "text", "labelled", "predicted too", "score"
+        columns = "text", "labelled", "wrongly given", "score"
         return [
             label_table(scores["per_class"]),
             confused_pairs(pairs),

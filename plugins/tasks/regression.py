@@ -133,8 +133,7 @@ class Regression(PooledTask):
             (guesses - records["targets"]).abs(),
             lambda row, place: (text_of(row), float(row.label), guesses[place].item()),
         )
-        note = f"The first {len(rows):,}. {MISTAKES_NOTE}"
-        return [Table("Largest errors", note, ("text", "labelled", "predicted"), rows)]
+        return [Table("Largest errors", MISTAKES_NOTE, ("text", "labelled", "predicted"), rows)]
 
     def predict(
         self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], options: Any

@@ -40,9 +40,12 @@ def test_many_labels_get_a_higher_rate_and_with_many_rows_an_adversary():
         for labels, rows in ((2, 20), (64, 8), (64, 50))
     )
     assert few.config.optim.lr == many.config.optim.lr == pytest.approx(3 * two.config.optim.lr)
-    assert [each.config.refit for each in (two, few, many)] == [True, True, False]
+    assert [each.refits for each in (two, few, many)] == [True, True, False]
     assert [each.config.task["adversarial"] for each in (two, few, many)] == [0, 0, 0.1]
     assert [each.model.encoder.config.dropout for each in (few, many)] == [0.1, 0]
+    for plain in ("task.adversarial=0", "optim.freeze_encoder=true"):
+        plan = plan_for(*PRETRAINED, "data.train=rows.csv", plain)
+        assert (plan.config.trainer.max_epochs, plan.model.encoder.config.dropout) == (4, 0.1)
     own = "task.adversarial=0", "encoder.dropout=0.3", "encoder.pooler=dense"
     chosen = plan_for(*PRETRAINED, "data.train=rows.csv", *own).model
     assert (chosen.task.config.adversarial, chosen.encoder.config.dropout) == (0, 0.3)
@@ -108,6 +111,17 @@ def test_a_default_classifier_is_exported_and_comes_back_as_it_was(model_type, l
     half = transformers.AutoModelForSequenceClassification.from_pretrained("out", dtype="float16")
     logits = half(tokens.ids, tokens.mask).logits.float()
     torch.testing.assert_close(logits, model(tokens).logits, atol=0.15, rtol=0.02)
+
+
+def test_a_regressor_of_large_numbers_is_exported(cli):
+    rows = [f"{' '.join(words)},{200_000 * len(topic)}" for words, topic in sentences(40)]
+    data = f"data.train={write('prices.csv', chr(10).join(['text,score', *rows]))}"
+    model = plait.load(train("task=regression", data, "run_dir=run").run_dir).model
+    cli("export", "run", "out")
+    tokens = model.tokenize(TEXTS)
+    peer = transformers.AutoModelForSequenceClassification.from_pretrained("out")
+    found = peer(tokens.ids, tokens.mask).logits[:, 0]
+    torch.testing.assert_close(found, model(tokens).logits, atol=0, rtol=1e-5)
 
 
 def test_a_run_of_format_version_1_keeps_the_rules_that_it_began_with(corpora, monkeypatch):

@@ -33,7 +33,7 @@ def whole(settings, tmp_path_factory):
 def test_it_is_a_run_on_all_rows_and_each_score_names_its_model(whole, settings, corpora, cli):
     assert whole.metrics["refit"] == {"rows": 65, "validation": "scored_model", "test": "model"}
     log = (whole.run_dir / "train.log").read_text()
-    assert "validation is scored_model/, trained on 59 rows and scored on the 6 held out" in log
+    assert "scored_model/, which learned 59 rows and not the 6 that were held out" in log
     plain = train(*settings, EPOCHS, "refit=false")
     assert whole.metrics["validation"] == plain.metrics["validation"]
     torch.testing.assert_close(weights(whole.run_dir / "scored_model"), weights(plain.run_dir))
@@ -87,3 +87,25 @@ def test_a_budget_or_named_validation_rows_rule_it_out(settings, corpora):
     assert "refit" not in train(*settings, "trainer.max_steps=2").metrics
     with pytest.raises(plait.PlaitError, match=r"no data\.validation"):
         train(*corpora["classification"], "refit=true")
+
+
+def test_going_on_with_the_same_rows_is_scored_on_rows_that_were_not_learned(whole, settings):
+    again = "encoder=pretrained", f"encoder.path={whole.run_dir}", "optim.lr=1e-12"
+    run = train(*again, *settings, "trainer.max_epochs=1").run_dir
+    for name in ("scored_model", "model"):
+        key = "head.output.weight"
+        torch.testing.assert_close(weights(run / name)[key], weights(whole.run_dir / name)[key])
+
+
+def test_it_stops_at_the_best_step_if_the_first_run_fell_from_there(settings, monkeypatch):
+    falling = iter([1.0, 0.9, 0.1, 0.1, 1.0, 1.0])  # each epoch, the last again, the best, the test
+    monkeypatch.setattr(
+        plait.tasks["classification"], "_label_metrics", _with_accuracy(lambda: next(falling))
+    )
+    run = train(*settings, EPOCHS, "linear_baseline=false")
+    assert "the held-out ones too: 9 steps" in (run.run_dir / "train.log").read_text()
+
+
+def _with_accuracy(value):
+    plain = plait.tasks["classification"]._label_metrics
+    return lambda *arguments: plain(*arguments) | {"accuracy": value()}

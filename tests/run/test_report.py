@@ -150,3 +150,18 @@ def test_a_run_that_loses_says_so_and_its_advice_runs(cli):
 def test_the_baseline_can_be_left_out(corpora):
     run = train(*corpora["classification"], "linear_baseline=false", "trainer.max_steps=1")
     assert "linear_accuracy" not in run.metrics["validation"]
+
+
+def test_a_model_that_always_gives_one_label_is_no_success():
+    write_rows(
+        "a.csv",
+        [("好 好", "好")] * 40
+        + [(f"好 {n}", "好") for n in range(50)]
+        + [(f"好 好 {n}", "差") for n in range(6)],
+    )
+    write_rows("b.csv", [(f"好 {n}", "差" if n < 2 else "好") for n in range(70, 90)])
+    files = "data.train=a.csv", "data.validation=b.csv"
+    run = train("task=classification", *files, "trainer.max_steps=3", "optim.lr=0.03")
+    log = (run.run_dir / "train.log").read_text()
+    assert "macro_f1 is no better than that of ignoring the text" in log
+    assert "It gets no row of 差 right" in log

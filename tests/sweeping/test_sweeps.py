@@ -15,7 +15,7 @@ from helpers import PLAIT, ROOT, SMALL, assert_same_weights, process, train, wai
 from meddlers import meddle
 from plait.config.compose import Request, compose
 from plait.sweeping.jobs import share_of_machine
-from plait.sweeping.report import write_results
+from plait.sweeping.report import _doubts, write_results
 from plait.sweeping.results import rankings, results_of
 from plait.sweeping.space import read_space
 from plait.sweeping.study import Study
@@ -311,14 +311,14 @@ def test_a_study_of_format_version_1_keeps_its_hold_out(tmp_path, monkeypatch):
 def test_a_finished_grid_takes_more_values_and_seeds(corpora, cli):
     common = ["train", "-m", *SMALL, *corpora["classification"], "trainer.max_steps=2"]
     common += ["run_dir=sweep", "sweep.parallel=2"]
-    assert "one seed" in cli(*common, "optim.lr=2e-9,3e-9").out
+    assert "Even the winner loses to TF-IDF" in cli(*common, "optim.lr=2e-9,3e-9").out
     finished_at = Path("sweep/trial-001/metrics.json").stat().st_mtime_ns
     assert cli(*common, "optim.lr=1e-9,2e-9").refuses("must keep those that it has")
     assert cli(*common, "optim.lr=1e-9,2e-9,3e-9", "optim.warmup=0").refuses("optim.warmup")
     assert cli(*common, "optim.lr=2e-9,3e-9", "seed=1,2").refuses("seed")
 
     output = cli(*common, "seed=1,0", "optim.lr=3e-9,2e-9", "monitor=null")
-    assert "within the seeds' spread" in output.out
+    assert "of which 2 are done" in output.err
     rows = results()
     assert [(float(row["optim.lr"]), row["seed"]) for row in rows] == [
         *((2e-9, "0"), (3e-9, "0"), (3e-9, "1"), (2e-9, "1"))
@@ -333,3 +333,30 @@ def test_a_finished_grid_takes_more_values_and_seeds(corpora, cli):
     study = Study(read_space(more), Path("sweep"))
     assert (study.size, study.next_trial().number) == (6, 4)
     assert results_of(study)[4].parameters == {"optim.lr": "1e-09", "seed": "0"}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_grid_gains_a_group_or_a_chosen_key_and_opens_again(version, tmp_path, monkeypatch):
+    monkeypatch.setattr("plait.sweeping.study.DATA_VERSION", version)
+    play(Study(read_space(Request(["seed=0,1"])), tmp_path), [5])
+    more = ["seed=0,1", "encoder=gru,bert", "optim.lr=1e-3,null"]
+    for _ in range(2):
+        study = Study(read_space(Request(more)), tmp_path)
+        first = results_of(study)[0].parameters
+        assert (study.size, first) == (8, {"seed": "0", "encoder": "bert", "optim.lr": "null"})
+
+
+@pytest.mark.parametrize(
+    ("seeds", "losses", "doubt"),
+    [
+        (["seed=0,1"], [1, 3, 2, 3], "lead of 0.5000 is within the seeds' spread of 1.4142"),
+        (["seed=0,1"], [1, 1.1, 2, 2.1], None),
+        ([], [1, 2], "leads by 1.0000 on one seed"),
+    ],
+)
+def test_a_lead_that_may_be_luck_is_called_so(seeds, losses, doubt, tmp_path):
+    study = Study(read_space(Request(["optim.lr=1,2", *seeds])), tmp_path)
+    for loss in losses:
+        play(study, [loss])
+    lines = _doubts(study, rankings(results_of(study))[0])
+    assert doubt in lines[0] if doubt else lines == []

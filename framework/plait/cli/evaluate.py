@@ -5,6 +5,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from plait.cli.inputs import reading_for
 from plait.cli.train import add_config_arguments, request_of
 from plait.cli.use import add_model_argument, print_json
@@ -31,7 +33,7 @@ from plait.run.baseline import has_linear_baseline, linear_scores
 from plait.run.defaults import choose_micro_batch
 from plait.run.page import write_page
 from plait.run.resuming import saved_config
-from plait.run.scores_table import score_table
+from plait.run.scores_table import score_lines, score_table
 from plait.sources.reading import Reading
 
 EVALUATION_KEYS = (
@@ -87,8 +89,13 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if config.linear_baseline and has_linear_baseline(task):
         if train := _training_rows(predictor, named):
             metrics |= linear_scores(task, train, [split])[0]
+            if seen := int(np.isin(split.index["key"], train.index["key"]).sum()):
+                say(f"{seen:,} of these texts also stand in training, which flatters the scores.")
         else:
             say("To see what TF-IDF and a linear model score, name its rows with data.train=FILE.")
+    folder = RunFolder(options.model)
+    scored = folder.model if folder.model.is_dir() else options.model
+    say("\n".join(score_lines({str(scored): metrics})))
     print_json(metrics)
     if not options.no_report:
         _report(options.report, predictor, config, split, metrics, records)
@@ -127,8 +134,7 @@ def _training_rows(predictor: Predictor, named: DataConfig) -> Split | None:
     """Those that the user names, or else those of a run's model, if its files are as they were."""
     if named.train is not None:
         return _read(predictor, named, "train")
-    given = Path(predictor.name).expanduser()
-    folder = RunFolder(given.parent if (given / "model.json").is_file() else given)
+    folder = RunFolder.of_model(predictor.name)
     if not (folder.metrics.is_file() and folder.config.is_file()):
         return None
     try:
@@ -141,7 +147,7 @@ def _training_rows(predictor: Predictor, named: DataConfig) -> Split | None:
         return None
     if corpus.whole_train.fingerprint != metrics["train"]["fingerprint"]:
         return None
-    has_seen_all = "refit" in metrics and given.name != folder.scored_model.name
+    has_seen_all = "refit" in metrics and Path(predictor.name).name != folder.scored_model.name
     return corpus.whole_train if has_seen_all else corpus.splits["train"]
 
 

@@ -27,6 +27,8 @@ class Survey(NamedTuple):
     encoder: type[Encoder]
     width: int  # its option `hidden_size`, or 0 if it has none
     pretrained: bool
+    frozen: bool  # the head alone is trained
+    options: Mapping[str, Any]  # the task's, as the user gave them
     rows: int
     texts: int  # in each row
     longest: int  # row's characters

@@ -29,6 +29,12 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoints" / "last.ckpt"
         self.log = self.path / "train.log"
 
+    @classmethod
+    def of_model(cls, name: str) -> "RunFolder":
+        """The run that a run folder or a model folder is of, if it is of any."""
+        path = Path(name).expanduser()
+        return cls(path.parent if (path / "model.json").is_file() else path)
+
     def is_unused(self) -> bool:
         return not self.path.exists() or (
             self.path.is_dir()

@@ -21,5 +21,6 @@ class Plan:
     steps: int
     validation_interval: int  # in steps
     monitor: str
+    refits: bool  # a second run follows, on the held-out rows too
     layers: Layers  # of the encoder, for the optimiser
     unreached: tuple[str, ...]  # parameters that are left out, since the task's losses ignore them

@@ -110,13 +110,14 @@ def transfer(source: Model, model: Model) -> Transfer:
     if kept_head:
         what += f" and its {model.task.name} head"
     if known:
-        what += f", for {len(known):,} of its {len(before.labels):,} labels"
+        what += f", which knows {counted(len(known), 'label')} of these {len(after.labels):,}"
     modules = dict.fromkeys(key.removesuffix(".weight").removesuffix(".bias") for key in new)
     added_labels = [f"the label {each}" for each in after.labels if known and each not in known]
     fresh = listing([*modules, *added_labels])
     description = f"{what} ({loaded:,} parameters); new: {fresh or 'nothing'}"
-    if before.encoder.get("pooler") != after.encoder.get("pooler"):
-        description += f"; pooler: {after.encoder['pooler']}"
+    for key in ("pooler", "dropout"):
+        if before.encoder.get(key) != after.encoder.get(key):
+            description += f"; {key}: {after.encoder[key]}"
     if added := after.vocab_size - before.vocab_size:
         description += f"; {counted(added, 'added token')}, each from the mean of its old pieces"
     left = [key for key, _ in source.named_parameters() if key.startswith(kept) and key not in own]

@@ -26,9 +26,18 @@ def choose_recipe(config: Config, corpus: Corpus, blueprint: Blueprint) -> Defau
     if corpus.data_version == 1:
         return task.defaults(config.is_pretrained)
     counts = train.label_counts(next(iter(train.labels))) if train.labels else {}
-    texts, longest = len(texts_in(train.columns, train.fields)), int(train.index["size"].max())
-    encoder = encoders[blueprint.encoder["name"]], blueprint.encoder.get("hidden_size", 0)
-    return task.recipe(Survey(*encoder, config.is_pretrained, train.rows, texts, longest, counts))
+    survey = Survey(
+        encoder=encoders[blueprint.encoder["name"]],
+        width=blueprint.encoder.get("hidden_size", 0),
+        pretrained=config.is_pretrained,
+        frozen=config.optim.freeze_encoder,
+        options=config.task,
+        rows=train.rows,
+        texts=len(texts_in(train.columns, train.fields)),
+        longest=int(train.index["size"].max()),
+        label_counts=counts,
+    )
+    return task.recipe(survey)
 
 
 def choose_length(config: Config, most: int | None = None) -> int:

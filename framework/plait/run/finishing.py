@@ -1,10 +1,10 @@
 """From the last step to a finished folder: the final scores, any refit, and the report."""
 
+import math
 from statistics import fmean
 from typing import Any
 
 from plait.config.schema import Config
-from plait.contract.review import Section
 from plait.contract.task import Task
 from plait.engine.best_model import BestModel
 from plait.engine.divergence import require_finite, require_near_baseline
@@ -17,7 +17,7 @@ from plait.model.folder import load_weights
 from plait.run.advice import advise
 from plait.run.baseline import has_linear_baseline, linear_scores
 from plait.run.predictions import write_predictions
-from plait.run.refit import is_refitted, refit
+from plait.run.refit import is_refitted, refit, undo_refit
 from plait.run.report import print_report, write_report
 
 
@@ -30,31 +30,35 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
         with forward():
             return score(model, plan.examples[name], world, config)
 
-    refits = config.refit and not is_refitted(folder)
+    refits = plan.refits and not is_refitted(folder)
     limited = state.limits[-1] is not None or config.trainer.limit_val_batches is not None
     latest = scored("validation") if limited or refits else None
     last = latest.metrics if latest and limited else state.last
     require_finite(module, last["loss"], "validation loss")
     require_near_baseline(module, last)
     world.gather(None)  # model/ is written
+    if world.rank == 0 and not plan.refits and folder.refit_checkpoint.exists():
+        undo_refit(folder)  # one that was begun, and is no longer wanted
+    world.gather(None)
     release_freed_memory()
 
     chosen = folder.scored_model if folder.scored_model.exists() else folder.model
     best_step = load_weights(model.to(world.device).eval(), chosen)
-    validation, review = last, list[Section]()
-    if type(task).review is not Task.review or not best.is_latest:
-        validation, records = scored("validation")
-        review = task.review(model.head, records, validation)
+    wanted = refits or type(task).review is not Task.review or not best.is_latest
+    kept = scored("validation") if wanted else None
+    validation = kept.metrics if kept else last
+    review = task.review(model.head, kept.records, validation) if kept else []
     metrics = {"step": state.step, "best_step": best_step, "train": _training(plan, module)}
     metrics |= {"validation": validation, "validation_last": last}
     if world.rank == 0:
         with forward():
-            write_predictions(
-                folder.path / "predictions.csv", model, plan.corpus.splits["validation"]
-            )
+            write_predictions(folder.path / "predictions.csv", plan)
 
-    if refits and latest:
-        refit(plan, state.step, latest.records, world, folder)
+    if refits and latest and kept:
+        if _has_fallen(validation.get(plan.monitor), last.get(plan.monitor), last["rows"]):
+            refit(plan, best_step, kept.records, world, folder)
+        else:
+            refit(plan, state.step, latest.records, world, folder)
     if is_refitted(folder):
         rows = plan.corpus.whole_train.rows
         metrics["refit"] = {"rows": rows, "validation": folder.scored_model.name, "test": "model"}
@@ -62,11 +66,20 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
     if "test" in plan.examples and config.score_test:
         metrics["test"] = scored("test").metrics
     if world.rank == 0:
+        if "refit" in metrics:  # the sample answers are of held-out rows
+            load_weights(model, folder.scored_model)
         _add_linear_scores(plan, metrics)
         advice = advise(asked, plan, metrics)
         write_report(folder, plan, state, metrics, review, advice)
         write_json(folder.metrics, metrics)
         print_report(folder, plan, metrics, advice)
+
+
+def _has_fallen(best: float | None, last: float | None, rows: int) -> bool:
+    """By about a standard error. On few rows, a smaller lead of an earlier step is luck."""
+    if best is None or last is None:
+        return best is not None
+    return abs(best - last) > max(abs(best), 1) / (2 * math.sqrt(rows))
 
 
 def _training(plan: Plan, module: Module) -> dict[str, Any]:

@@ -12,17 +12,42 @@ from plait.console import progress_bar, say
 from plait.contract.batch import Batch
 from plait.contract.field import has_targets
 from plait.contract.registry import adapters
+from plait.data.corpus import Corpus
 from plait.data.examples import Examples
 from plait.data.plan import Selection
 from plait.data.steps import Collator
+from plait.engine.folder import RunFolder
+from plait.files import read_json
+from plait.interop.opening import open_model
 from plait.model.model import Model
 from plait.model.transfer import transfer
+from plait.run.resuming import saved_config
 
 Checkpoint = dict[str, Any] | None
 
 # Of the sample that a new head is fitted to. More would cost time that training spends better.
 SAMPLE_EXAMPLES, SAMPLE_TOKENS = 20_000, 200_000
 BATCH_TOKENS = 1024
+
+
+def honest_source(config: Config, corpus: Corpus, source: Model) -> Model:
+    """A model that has learned the rows that are now held out would flatter their scores."""
+    is_same_task = (source.blueprint.task or {}).get("name") == config.task["name"]
+    if corpus.splits["validation"].keep is None or not (
+        is_same_task and has_targets(source.fields)
+    ):
+        return source
+    folder = RunFolder.of_model(config.encoder["path"])
+    if folder.scored_model.exists() and folder.metrics.is_file():
+        before = read_json(folder.metrics)["train"]["fingerprint"], saved_config(folder).seed
+        if before == (corpus.whole_train.fingerprint, config.seed):
+            say(f"Starting from {folder.scored_model}, which has not learned the held-out rows.")
+            return open_model(folder.scored_model)
+    say(
+        f"If {config.encoder['path']} was trained on some of these rows, validation will flatter "
+        "it. Name rows that it has not seen with data.validation or data.test."
+    )
+    return source
 
 
 def fill(

@@ -32,7 +32,7 @@ from plait.run.blueprints import (
     restored_blueprint,
     suited_blueprint,
 )
-from plait.run.first_weights import Checkpoint, fill
+from plait.run.first_weights import Checkpoint, fill, honest_source
 
 CPU = torch.device("cpu")
 
@@ -44,15 +44,17 @@ def make_plan(config: Config, checkpoint: Checkpoint = None, device: torch.devic
         source = open_model(config.encoder["path"], config.encoder["revision"])
         blueprint = inherited_blueprint(config, source)  # it may refuse, so it comes first
     corpus = _read(config, checkpoint)
+    if source:
+        source = honest_source(config, corpus, source)
     if checkpoint:
         blueprint = restored_blueprint(config, checkpoint, corpus)
     blueprint = (blueprint or new_blueprint(config, corpus)).with_labels(corpus.labels)
     recipe = defaults.choose_recipe(config, corpus, blueprint)
     if not checkpoint:
         blueprint = suited_blueprint(blueprint, config, corpus, recipe, source)
-    refit = defaults.choose_refit(config, corpus, recipe)
-    options = {key: n for key, n in recipe.options.items() if config.task.get(key, n) is None}
-    config = with_values(config, {"task": config.task | options, "refit": refit})
+    options = dict(blueprint.task or {}) if checkpoint else recipe.options
+    options = {key: n for key, n in options.items() if config.task.get(key, n) is None}
+    config = with_values(config, {"task": config.task | options})
     blueprint = replace(blueprint, task=config.task, columns=corpus.whole_train.columns)
     plan = assemble(config, blueprint, corpus, source, checkpoint, device)
     if source:
@@ -119,6 +121,7 @@ def assemble(
         steps=steps,
         validation_interval=interval or in_epochs,
         monitor=monitor,
+        refits=defaults.choose_refit(config, corpus, recipe),
         layers=layers,
         unreached=() if is_frozen or is_version_1 else unreached,
     )

@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,34 @@ import torch
 from plait.contract.field import has_targets
 from plait.contract.rows import Row
 from plait.contract.task import Task
-from plait.model.model import Model
+from plait.engine.plan import Plan
 from plait.spreadsheets import write_csv
 
 MOST_ROWS = 10_000
-BATCH_SIZE = 32
 
 
 def predicts(task: Task) -> bool:
     return type(task).predict is not Task.predict
 
 
-def write_predictions(path: Path, model: Model, rows: Iterable[Row]) -> None:
-    if has_targets(model.fields) and predicts(model.task):
-        lines = list(_lines(model, list(itertools.islice(rows, MOST_ROWS))))
+def write_predictions(path: Path, plan: Plan) -> None:
+    if has_targets(plan.model.fields) and predicts(plan.model.task):
+        rows = list(itertools.islice(plan.corpus.splits["validation"], MOST_ROWS))
+        lines = list(_lines(plan, rows))
         write_csv(path, list(dict.fromkeys(key for each in lines for key in each)), lines)
 
 
-def _lines(model: Model, rows: list[Row]) -> Iterator[dict[str, Any]]:
+def _lines(plan: Plan, rows: list[Row]) -> Iterator[dict[str, Any]]:
+    model, config = plan.model, plan.config
     task, blank = model.task, {name: None for name, n in model.fields.items() if n.is_target}
+    # No more at once than a step may take.
+    fitting = (config.micro_batch_tokens or math.inf) / model.blueprint.max_length
+    size = max(1, int(min(fitting, config.micro_batch_size or config.batch_size)))
     order = sorted(range(len(rows)), key=lambda place: sum(map(len, rows[place].texts)))
     answers: dict[int, dict[str, Any]] = {}
-    for start in range(0, len(rows), BATCH_SIZE):
-        places = order[start : start + BATCH_SIZE]
-        inputs = [rows[place].changed(**blank) for place in places]
+    for start in range(0, len(rows), size):
+        places = order[start : start + size]
+        inputs = [task.prompt(rows[place]).changed(**blank) for place in places]
         with torch.no_grad():
             found = task.predict(model.encoder, model.head, inputs, task.Options())
         answers |= zip(places, found, strict=True)

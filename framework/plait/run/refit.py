@@ -65,7 +65,7 @@ def undo_refit(folder: RunFolder) -> None:
 
 
 def refit(first: Plan, made: int, records: Records, world: World, folder: RunFolder) -> None:
-    """`first` stopped after `made` steps, and its last model gave these validation `records`."""
+    """It goes as far as `made` steps of `first`, whose model there gave these `records`."""
     checkpoint = read_checkpoint(folder.refit_checkpoint)
     state = RunState(**checkpoint["state"]) if checkpoint else RunState()
     splits = {"train": first.corpus.whole_train, "validation": first.corpus.splits["validation"]}
@@ -94,6 +94,7 @@ def refit(first: Plan, made: int, records: Records, world: World, folder: RunFol
     plan.model.task.tune(plan.model.head, records)
     world.gather(None)  # everyone has read the checkpoint, and the last one is written
     if world.rank == 0:
+        folder.metrics.unlink(missing_ok=True)
         if not folder.scored_model.exists():
             with new_folder(folder.scored_model) as partial:
                 shutil.copytree(folder.model, partial, dirs_exist_ok=True)

@@ -21,6 +21,8 @@ from plait.run.page import write_page
 from plait.run.predictions import predicts
 from plait.run.scores_table import score_lines, score_table
 
+FEW_ROWS = 100
+
 
 def write_report(
     folder: RunFolder,
@@ -53,7 +55,8 @@ def write_report(
 
 
 def _splits(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {name: metrics[name] for name in ("validation", "test") if name in metrics}
+    names, models = [n for n in ("validation", "test") if n in metrics], metrics.get("refit")
+    return {f"{name} ({models[name]}/)" if models else name: metrics[name] for name in names}
 
 
 def _best(plan: Plan, metrics: dict[str, Any]) -> str:
@@ -68,11 +71,19 @@ def _origins(metrics: dict[str, Any]) -> list[str]:
     scores, trained, lines = metrics["validation"], metrics["train"]["rows"], []
     if "refit" in metrics:
         lines.append(
-            f"validation is scored_model/, trained on {counted(trained, 'row')} and scored on the "
-            f"{scores['rows']:,} held out."
+            f"The validation scores are those of scored_model/, which learned "
+            f"{counted(trained, 'row')} and not the {scores['rows']:,} that were held out."
         )
-        rest = "test is its score." if "test" in metrics else "It has no score of its own."
-        lines.append(f"model/ was then trained again on all {metrics['refit']['rows']:,}. {rest}")
+        rest = (
+            "The test scores are its own." if "test" in metrics else "It has no score of its own."
+        )
+        lines.append(
+            f"model/ is a second run, which learned all {metrics['refit']['rows']:,}. {rest}"
+        )
+    if scores["rows"] < FEW_ROWS:
+        lines.append(
+            f"Validation has only {counted(scores['rows'], 'row')}, so its scores are rough."
+        )
     if scores.get("linear_rows", trained) < trained:
         lines.append(f"TF-IDF learned from a sample of {counted(scores['linear_rows'], 'row')}.")
     return lines
@@ -80,8 +91,8 @@ def _origins(metrics: dict[str, Any]) -> list[str]:
 
 def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice: list[str]) -> None:
     model, task = plan.model, plan.model.task
-    lines = ["", _best(plan, metrics), *score_lines(_splits(metrics))]
-    lines += [f"  {line}" for line in (*_origins(metrics), *task.remarks(metrics["validation"]))]
+    lines = ["", _best(plan, metrics), *_origins(metrics), *score_lines(_splits(metrics))]
+    lines += [f"  {line}" for line in task.remarks(metrics["validation"])]
     rows = list(itertools.islice(plan.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
     if predicts(task):

@@ -23,7 +23,7 @@ def _names(splits: dict[str, dict[str, Any]]) -> list[str]:
 def score_lines(splits: dict[str, dict[str, Any]]) -> list[str]:
     def cell(scores: dict[str, Any], name: str) -> str:
         others = {title: scores.get(prefix + name) for prefix, title in BASELINES.items()}
-        beside = ", ".join(f"{title} {n:.4g}" for title, n in others.items() if n is not None)
+        beside = ", ".join(f"{title} {spelled(n)}" for title, n in others.items() if n is not None)
         return f"{spelled(scores.get(name))} ({beside})" if beside else spelled(scores.get(name))
 
     rows = [["", *splits]]
@@ -39,7 +39,9 @@ def score_table(splits: dict[str, dict[str, Any]], note: str) -> Table:
         for prefix, title in reversed(BASELINES.items()):
             values = [scores.get(prefix + name) for name in names]
             if any(each is not None for each in values):
-                columns[f"{title} on {split}"] = ["" if n is None else spelled(n) for n in values]
+                columns[f"{title} on {split.partition(' (')[0]}"] = [
+                    "" if n is None else spelled(n) for n in values
+                ]
     if any("baseline" in each for each in columns):
         note += " The baseline ignores the text."
     return Table("Scores", note, ["", *columns], list(zip(names, *columns.values(), strict=True)))

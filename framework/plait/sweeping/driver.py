@@ -38,7 +38,9 @@ def sweep(request: Request) -> None:
     )
     with holding(folder):
         study = Study(space, folder)
-        say(f"Sweeping {', '.join(space.dimensions)}: {study.size} trials in {folder}")
+        done = sum(each.status != "running" for each in results_of(study))
+        kept = f", of which {done} are done" if done else ""
+        say(f"Sweeping {', '.join(space.dimensions)}: {study.size} trials in {folder}{kept}")
         driver = Driver(study, Cluster(launcher, folder) if launched else None)
         with on_stop_signals(driver.interrupt):
             driver.run()

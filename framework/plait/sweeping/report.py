@@ -7,6 +7,7 @@ from plait.config.schema import SweepConfig, with_values
 from plait.console import command, printable, stdout
 from plait.errors import RunFailed
 from plait.files import write_text
+from plait.run.baseline import PREFIX
 from plait.run.resuming import saved_config
 from plait.spreadsheets import write_csv
 from plait.sweeping.pictures import draw_pictures
@@ -67,7 +68,7 @@ def report(study: Study) -> None:
         ]
     for number, group in enumerate(groups, 1):
         name = f"best-{number}" if groups[1:] else "best"
-        lines += [*_table(group), *_doubts(study, group), ""]
+        lines += [*_table(group), *_doubts(study, group), *_linear_lead(study, group[0]), ""]
         lines += [f"Rerun the best: {_write_best(study, group[0], name)}", ""]
     lines += [describe(each) for each in results if each.status == "failed"]
     if pruned := [each for each in results if each.status == "pruned"]:
@@ -104,6 +105,8 @@ def _doubts(study: Study, group: list[Setting]) -> list[str]:
         return []
     lead = abs(fmean(group[0].values) - fmean(group[1].values))
     spreads = [each.spread for each in group[:2] if each.spread is not None]
+    if not lead:
+        return ["The first two have the same score."]
     if not spreads:
         check = "Add seed=0,1,2 and the same run_dir" if study.grid else "Try a grid of seed=0,1,2"
         return [f"The winner leads by {lead:.4f} on one seed, which may be luck. {check}."]
@@ -111,6 +114,17 @@ def _doubts(study: Study, group: list[Setting]) -> list[str]:
         return [
             f"The winner's lead of {lead:.4f} is within the seeds' spread of {max(spreads):.4f}, "
             "so the first two may be equally good."
+        ]
+    return []
+
+
+def _linear_lead(study: Study, best: Setting) -> list[str]:
+    history = best.trials[0].history
+    linear = [study.scores(n.number).get(PREFIX + history["monitor"]) for n in best.trials]
+    known = [each for each in linear if each is not None]
+    if known and (fmean(known) - fmean(best.values)) * (-1 if history["minimise"] else 1) > 0:
+        return [
+            f"Even the winner loses to TF-IDF and a linear model, which score {fmean(known):.4f}."
         ]
     return []
 

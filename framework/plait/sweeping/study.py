@@ -9,9 +9,7 @@ from optuna.distributions import CategoricalDistribution, IntDistribution, distr
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from plait.config.schema import Config, as_dict
-from plait.contract.registry import encoders, tasks
-from plait.contract.structure import flatten
+from plait.contract.registry import tasks
 from plait.contract.task import is_minimised, main_metric
 from plait.contract.tokenizer import vocabulary_fingerprint
 from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION
@@ -21,13 +19,12 @@ from plait.errors import listing, require
 from plait.files import read_json, replacing, write_json
 from plait.model.blueprint import require_readable
 from plait.run.resuming import located, saved_config
-from plait.sweeping.growing import grown_from
+from plait.sweeping.growing import grown_from, settings_of
 from plait.sweeping.space import JOURNAL, Space
 from plait.tokenization.loading import read_backend
 
 STUDY_VERSION = 1
 STAGES = 20  # trials differ in length, so they are compared at equal shares of it
-FREE_KEYS = ("run_dir", "sweep.trials", "sweep.parallel")
 OFF_IN_TRIALS = ("score_test", "refit")  # left to the rerun of the best
 
 
@@ -66,10 +63,6 @@ def _is_whole(line: bytes) -> bool:
     return line.endswith(b"\n")
 
 
-def _settings(config: Config) -> dict[str, Any]:
-    return {key: each for key, each in flatten(as_dict(config)).items() if key not in FREE_KEYS}
-
-
 class Study:
     def __init__(self, space: Space, folder: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -95,7 +88,9 @@ class Study:
 
     def _require_same_sweep(self) -> None:
         ranges = {key: distribution_to_json(each) for key, each in self.space.dimensions.items()}
-        settings = _settings(self.space.config)
+        known = self.optuna.user_attrs.get("sweep")
+        data_version = known.get("data_version", 1) if known else DATA_VERSION
+        settings = settings_of(self.space.config, data_version)
         if "sweep" not in self.optuna.user_attrs:
             described = {"format_version": STUDY_VERSION, "space": ranges, "settings": settings}
             self.optuna.set_user_attr("sweep", described | {"data_version": DATA_VERSION})
@@ -109,11 +104,7 @@ class Study:
         if growth:
             renewed = saved | {"space": {key: ranges[key] for key in order}, "settings": settings}
             renewed["implied"] = saved.get("implied", {}) | growth.implied
-            changed, settings = [], _settings(growth.config)
-        config = self.space.config
-        if saved.get("data_version", 1) == 1 and not config.is_pretrained:  # it chose no pooler
-            usual = flatten(encoders.complete(config.encoder), "encoder.")
-            settings = settings | {key: usual[key] for key in usual if settings.get(key) is None}
+            changed, settings = [], growth.settings
         changed = changed or [
             key for key in saved["settings"] if saved["settings"][key] != settings.get(key)
         ]
@@ -121,7 +112,7 @@ class Study:
             not changed,
             f"{self.folder} holds a sweep with a different search space or settings: "
             f"{listing(changed)}. Repeat its command, or name another run_dir. A grid may gain "
-            "values, but must keep those that it has.",
+            "values, but must keep those that it has, and null for a key that was left to Plait.",
         )
         if growth:
             self.optuna.set_user_attr("sweep", renewed)
