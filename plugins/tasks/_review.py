@@ -14,7 +14,7 @@ from ._calibration import reliability
 MOST_PAIRS, MOST_ERRORS = 25, 50
 THRESHOLDS = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CURVE_POINTS = 200
-MISTAKES_NOTE = "Where a good model is sure, the label is often what is wrong. Check these first."
+MISTAKES_NOTE = "Where a good model is sure, the label is often what is wrong."
 
 
 def _shown(rows: Sequence[Any], total: int) -> str:
@@ -25,7 +25,7 @@ def label_table(per_class: Mapping[str, Mapping[str, float]], unit: str = "rows"
     ranked = sorted(per_class.items(), key=lambda each: (each[1]["f1"], -each[1]["support"]))
     return Table(
         "Labels, worst first",
-        f"Every label that occurs or is predicted: {len(ranked):,}. A score on few {unit} is rough.",
+        f"All that occur or are predicted: {len(ranked):,}. On few {unit}, a score is rough.",
         ("label", "F1", "precision", "recall", unit),
         [
             (label, each["f1"], each["precision"], each["recall"], int(each["support"]))
