@@ -47,6 +47,11 @@ def grid_of(counts: Sequence[int]) -> Tensor:
     return pad_sequence(list(places), batch_first=True, padding_value=-1)
 
 
+def rows_of_windows(grid: Tensor, windows: int) -> Tensor:
+    places = torch.arange(windows, device=grid.device)
+    return torch.searchsorted(grid[:, 0].contiguous(), places, right=True) - 1
+
+
 def window_vectors(encoder: Encoder, tokens: Tokens, rows: int) -> Tensor:
     """`encoder.pool`, in memory that does not grow with a document's length."""
     if len(tokens.lengths) == rows or sum(tokens.lengths) <= MOST_TOKENS:

@@ -4,7 +4,7 @@ import math
 
 from plait import Defaults, Survey
 
-FEW_ROWS = 3000  # up to which a tenth of them is missed, and a second run is cheap
+FEW_ROWS = 2500  # up to which a tenth of them is missed, and a second run is cheap
 MANY_CHOICES = 16
 
 

@@ -40,6 +40,7 @@ from . import _linear
 from ._adversary import takes_shift, worst_vectors
 from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
 from ._cells import SEPARATORS, first_joined, listed_in
+from ._documents import rows_of_windows
 from ._labelling import class_metrics, draw_confusion
 from ._pooled import PooledTask
 from ._recipes import MANY_CHOICES, recipe_for
@@ -47,7 +48,7 @@ from ._review import abstaining, confused_pairs, label_table, likely_mistakes, t
 from ._tuned_head import TunedHead
 
 IMBALANCE = 3  # the commonest label's rows, for each of the rarest's
-LABEL_SMOOTHING, ADVERSARIAL = 0.1, 0.1
+LABEL_SMOOTHING, ADVERSARIAL = 0.1, 0.12
 NARROW = 256  # units, below which an encoder is both slow to learn and quick to run
 SHORT_TEXT = 2000  # characters
 NEGATIVE = re.compile(
@@ -97,14 +98,20 @@ class Classification(PooledTask):
         # Accuracy would choose a model that ignores the rare labels.
         if max(counts) >= IMBALANCE * min(counts) and "macro_f1" in cls.metrics:
             recipe = recipe._replace(monitor="macro_f1")
+        if survey.pretrained and survey.texts > 1:  # BERT's own pooler was trained to judge pairs
+            recipe = recipe._replace(repools=False)
         options = {"label_smoothing": LABEL_SMOOTHING, "adversarial": 0.0}
-        # Many rows of many labels are soon learned by heart. Few rows need the steps instead.
-        is_large = len(counts) >= MANY_CHOICES and not recipe.refits
-        is_plain = survey.texts == 1 and survey.longest <= SHORT_TEXT
+        # Each of many labels has few rows, which are soon learned by heart.
+        is_plain = (
+            len(counts) >= MANY_CHOICES and survey.texts == 1 and survey.longest <= SHORT_TEXT
+        )
         is_able = survey.pretrained and not survey.frozen and takes_shift(survey.encoder)
-        if is_large and is_plain and is_able and survey.options.get("adversarial", 0) != 0:
+        if is_plain and is_able and survey.options.get("adversarial", 0) != 0:
             # Each step has two passes, and the second does what dropout would.
-            recipe = recipe._replace(epochs=3 if survey.width < NARROW else 2, dropout=0.0)
+            epochs = 3 if survey.width < NARROW else 2
+            recipe = recipe._replace(
+                epochs=epochs, least_steps=50 * epochs, most_epochs=7, dropout=0.0
+            )
             options["adversarial"] = ADVERSARIAL
         return recipe._replace(options=options)
 
@@ -173,11 +180,13 @@ class Classification(PooledTask):
     def forward(self, encoder: Encoder, head: TunedHead, batch: Batch) -> TaskOutput:
         labels, share = batch.targets["labels"], self.config.adversarial
 
-        def loss_of(vectors: Tensor) -> Tensor:
-            return F.cross_entropy(self.logits_from(vectors, head, batch), labels, reduction="sum")
+        def losses_of(vectors: Tensor) -> Tensor:
+            logits = self.logits_from(vectors, head, batch)
+            losses = F.cross_entropy(logits, labels, reduction="none")
+            return losses[rows_of_windows(batch.targets["grid"], len(vectors))]
 
         if share and head.training and torch.is_grad_enabled():
-            vectors = worst_vectors(encoder, batch.tokens, share, loss_of)
+            vectors = worst_vectors(encoder, batch.tokens, share, losses_of)
         else:
             vectors = self.vectors(encoder, batch)
         logits = self.logits_from(vectors, head, batch)

@@ -80,11 +80,16 @@ def test_the_calibration_error_weighs_each_bin_by_its_answers():
     assert calibration.calibration_error(confidence, right) == pytest.approx(expected)
 
 
-def test_the_adversary_raises_each_rows_loss_whatever_its_neighbours():
+def test_the_adversary_raises_the_loss_of_each_row_that_is_known_whatever_its_neighbours():
     encoder, rows = encoder_for("bert", pooler="normed_mean"), [[2, 7, 8, 9, 3], [2, 11, 3]]
     direction, tokens = torch.randn(32), plait.Tokens.pad(rows)
-    together = worst_vectors(encoder, tokens, 0.05, lambda each: (each @ direction).sum())
+
+    def losses_of(size):
+        return lambda vectors: size + vectors @ direction - (vectors @ direction).detach()
+
+    together = worst_vectors(encoder, tokens, 0.05, losses_of(0))
     assert (together @ direction > encoder.pool(tokens) @ direction + 0.5).all()
-    alone = plait.Tokens.pad(rows[1:])
-    found = worst_vectors(encoder, alone, 0.05, lambda each: 7 * (each @ direction).sum())
-    torch.testing.assert_close(found[0], together[1], atol=1e-5, rtol=0)
+    alone = worst_vectors(encoder, plait.Tokens.pad(rows[1:]), 0.05, losses_of(0))
+    torch.testing.assert_close(alone[0], together[1], atol=1e-5, rtol=0)
+    unknown = worst_vectors(encoder, tokens, 0.05, losses_of(20))
+    torch.testing.assert_close(unknown, encoder.pool(tokens))

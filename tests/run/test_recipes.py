@@ -33,7 +33,7 @@ def test_imbalanced_labels_are_not_chosen_by_accuracy():
     assert plan_for(skewed, "monitor=accuracy").monitor == "accuracy"
 
 
-def test_many_labels_get_a_higher_rate_and_with_many_rows_an_adversary():
+def test_many_labels_get_a_higher_rate_and_an_adversary():
     save_checkpoint("bert")
     two, few, many = (
         plan_for(*PRETRAINED, write_labels({f"l{n}": rows for n in range(labels)}))
@@ -41,8 +41,8 @@ def test_many_labels_get_a_higher_rate_and_with_many_rows_an_adversary():
     )
     assert few.config.optim.lr == many.config.optim.lr == pytest.approx(3 * two.config.optim.lr)
     assert [each.refits for each in (two, few, many)] == [True, True, False]
-    assert [each.config.task["adversarial"] for each in (two, few, many)] == [0, 0, 0.1]
-    assert [each.model.encoder.config.dropout for each in (few, many)] == [0.1, 0]
+    assert [each.config.task["adversarial"] for each in (two, few, many)] == [0, 0.12, 0.12]
+    assert [each.model.encoder.config.dropout for each in (two, many)] == [0.1, 0]
     for plain in ("task.adversarial=0", "optim.freeze_encoder=true"):
         plan = plan_for(*PRETRAINED, "data.train=rows.csv", plain)
         assert (plan.config.trainer.max_epochs, plan.model.encoder.config.dropout) == (4, 0.1)
