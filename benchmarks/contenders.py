@@ -69,7 +69,7 @@ def plait_loop(case: dict[str, Any], turns: Turns) -> None:
 
     globals()["Timer"] = Timer
     endless = [
-        "trainer.max_steps=100000",
+        f"trainer.max_steps={2 * len(list(rows_of(case)))}",  # which also bounds a head's sample
         "trainer.val_check_interval=100000",
         "checkpoint.every_n_minutes=1000",
     ]

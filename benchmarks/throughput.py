@@ -81,7 +81,9 @@ def cases(options: argparse.Namespace) -> list[Case]:
 
     def tuning(name: str, model: str, steps: int, variants: dict[str, dict[str, Any]]) -> Case:
         overrides = ["encoder=pretrained", f"encoder.path={model}", "task=classification"]
-        overrides.append(f"data.train={options.labelled}")
+        # The peer's own pooler, so that both do the same work.
+        pooler = "cls" if "roberta" in model else "dense"
+        overrides += [f"data.train={options.labelled}", f"encoder.pooler={pooler}"]
         peer = {"loop": "trainer_loop", "model": model}
         return Case(f"{name} fine-tuning, batch 32", overrides, steps, peer, more | variants)
 
@@ -180,7 +182,7 @@ class Contest:
     def __init__(self, case: Case, device: str, scratch: Path) -> None:
         self.case, self.device, self.contenders = case, device, {}
         self.lead = int(device == "cuda")  # an untimed step takes back the card's memory
-        config = compose(Request(case.overrides))
+        config = compose(Request([*case.overrides, "trainer.max_steps=1"]))
         with contextlib.redirect_stderr(io.StringIO()):  # the table stays in one piece
             prepared = make_plan(config)
         model, examples = prepared.model, prepared.examples["train"]

@@ -5,6 +5,7 @@ import math
 from plait import Defaults, Survey
 
 FEW_ROWS = 2500  # up to which a tenth of them is missed, and a second run is cheap
+MANY_ROWS = 20_000  # above which the usual epochs are steps enough for anything
 MANY_CHOICES = 16
 
 
@@ -18,6 +19,6 @@ def recipe_for(usual: Defaults, survey: Survey, choices: int) -> Defaults:
     recipe = usual._replace(refits=survey.rows <= FEW_ROWS, repools=True)
     if recipe.refits:  # both runs together take about as long as two short ones
         recipe = recipe._replace(least_steps=200, most_epochs=14)
-    elif choices >= MANY_CHOICES:
+    elif choices >= MANY_CHOICES and survey.rows <= MANY_ROWS:
         recipe = recipe._replace(epochs=4)
     return recipe._replace(rate_factor=usual.rate_factor * min(max(1, bits / 2), 3.3))

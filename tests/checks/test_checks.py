@@ -190,7 +190,7 @@ def reading_the_label(predict, encoder, head, rows, options):
 
 
 BROKEN_TASKS = [
-    (together.check_length, "classification", "prepare", uncut, "256 tokens"),
+    (together.check_length, "classification", "prepare", uncut, "tokens for a long row"),
     (together.check_cache, "mlm", "prepare", reading_an_exempt_option, "reads mask_probability"),
     (together.check_cache, "lm", "prepare", keyed_by_numbers, "not strings"),
     (together.check_metrics, "classification", "score", upside_down, "higher_is_better=True"),

@@ -123,7 +123,7 @@ def test_a_quantiser_replaces_every_linear_layer(encoder, trained):
 
 @pytest.mark.parametrize("encoder", ["bert", "modernbert"])
 def test_each_layers_states_are_those_of_transformers(encoder, trained, cli):
-    run = trained(encoder, "classification").run_dir
+    run = trained(encoder, "classification", "encoder.pooler=cls").run_dir
     assert cli("export", run, "out").status == 0
     model = plait.load(run, "cpu").model
     tokens = model.tokenize(["the old cat is here", "soup"])

@@ -145,7 +145,9 @@ def test_a_task_that_does_not_speak_of_truncation_is_not_said_to_have_none(regis
 
     register(plait.tasks, "own", Own)
     said = [
-        plan_for(*corpora["classification"], task, "data.max_length=5").examples["train"].describe()
+        plan_for(*corpora["classification"], task, "data.max_length=5", "data.windows=false")
+        .examples["train"]
+        .describe()
         for task in ("task=classification", "task=own")
     ]
     assert re.search(r" [6-9]\d\.\d% of rows truncated", said[0])
@@ -257,7 +259,7 @@ def test_planning_leaves_the_users_config_alone(corpora):
     chosen = make_plan(config).config
     assert config == before
     assert (chosen.optim.lr, chosen.data.max_length, chosen.monitor) == (2e-3, 128, "accuracy")
-    assert (chosen.trainer.max_epochs, chosen.trainer.val_check_interval) == (20, 3)
+    assert (chosen.trainer.max_epochs, chosen.trainer.val_check_interval) == (14, 3)
 
 
 @pytest.mark.usefixtures("register")

@@ -86,7 +86,10 @@ def test_fine_tuning_starts_from_the_saved_encoder_and_says_what_is_new(trained,
     assert all(
         torch.equal(before[key], after[key]) for key in before if key.startswith("encoder.layers")
     )
-    assert "new: encoder.pooler, head.output" in (run.run_dir / "train.log").read_text()
+    assert (
+        "new: head.output; pooler: normed_mean; dropout: 0"
+        in (run.run_dir / "train.log").read_text()
+    )
     assert plait.load(run.run_dir).model.encoder.config.attention_rate == 0
 
 
@@ -151,7 +154,9 @@ def test_a_published_head_is_kept_whatever_the_order_of_its_labels(trained, corp
     edit_config(id2label={"0": "food", "1": "animal"}, label2id={"food": 0, "animal": 1})
     run = fine_tune("hf", *corpora["classification"], "optim.lr=1e-12")
     plait.train([f"resume={run.run_dir}", "trainer.max_steps=13"])
-    before, after = (plait.load(each).predict(TEXTS) for each in ("hf", run.run_dir))
+    tuned = plait.load(run.run_dir)
+    tuned.model.head.temperature.fill_(1)  # it is calibrated anew
+    before, after = plait.load("hf").predict(TEXTS), tuned.predict(TEXTS)
     assert after == [pytest.approx(each) for each in before]
 
 

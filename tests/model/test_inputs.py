@@ -16,7 +16,9 @@ from helpers import process, sentences, train, write
 
 def test_a_frozen_encoders_new_pooler_is_exported(trained, corpora, cli):
     start = "encoder=pretrained", f"encoder.path={trained('bert', 'mlm').run_dir}"
-    run = train(*start, *corpora["classification"], "optim.freeze_encoder=true")
+    run = train(
+        *start, *corpora["classification"], "optim.freeze_encoder=true", "encoder.pooler=dense"
+    )
     assert cli("export", run.run_dir, "out").status == 0
     inputs = transformers.AutoTokenizer.from_pretrained("out")("the cat", return_tensors="pt")
     theirs = transformers.AutoModel.from_pretrained("out")(**inputs).pooler_output

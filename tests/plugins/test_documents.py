@@ -62,13 +62,14 @@ def test_a_micro_batch_is_bounded_by_the_tokens_of_all_windows(trained):
 
 
 def test_a_word_past_the_encoders_limit_decides_in_training_and_in_prediction(cli):
-    write_documents("train.csv", 100, 70)
-    write_documents("test.csv", 20, 70)
-    files = "data.train=train.csv", "data.test=test.csv", "data.max_length=null"
-    run = train("task=classification", *files, "encoder.max_positions=64", "trainer.max_steps=120")
+    write_documents("train.csv", 400, 32)
+    write_documents("test.csv", 20, 32)
+    files = "data.train=train.csv", "data.test=test.csv", "data.max_length=null", "tokenizer=word"
+    sizes = "encoder.max_positions=32", "batch_size=32", "trainer.max_steps=150"
+    run = train("task=classification", *files, *sizes)
     assert run.metrics["test"]["accuracy"] == 1
     assert "20 long rows read in windows" in (run.run_dir / "train.log").read_text()
-    texts = ["the old small is here " * 16 + word for word in ("cat", "soup")]
+    texts = ["the old small is here " * 9 + word for word in ("cat", "soup")]
     output = cli("predict", run.run_dir, *texts)
     assert ([each["label"] for each in output.lines], output.err) == (["animal", "food"], "")
 

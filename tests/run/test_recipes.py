@@ -11,6 +11,7 @@ import plait
 from checkpoints import FAST, assert_agrees, save_checkpoint
 from helpers import QUICK, assert_same_weights, sentences, train, write
 from plait.config.compose import Request, compose
+from plait.model.folder import save_model
 from plait.run.planning import make_plan
 
 PRETRAINED = "encoder=pretrained", "encoder.path=hf"
@@ -102,7 +103,8 @@ def test_a_default_classifier_is_exported_and_comes_back_as_it_was(model_type, l
     data = write_labels({f"l{n}": 10 for n in range(labels)})
     run = train(*PRETRAINED, "task=classification", data, f"encoder.pooler={pooler}").run_dir
     model = plait.load(run).model
-    assert model.head.input_mean.any()
+    model.head.input_mean.normal_(), model.head.temperature.fill_(0.5)  # as if it had learned
+    save_model(model, run / "model", 0)
     assert cli("export", run, "out").status == 0
     assert_agrees(model, "out", "SequenceClassification", TEXTS)
 

@@ -98,14 +98,8 @@ def test_going_on_with_the_same_rows_is_scored_on_rows_that_were_not_learned(who
 
 
 def test_it_stops_at_the_best_step_if_the_first_run_fell_from_there(settings, monkeypatch):
-    falling = iter([1.0, 0.9, 0.1, 0.1, 1.0, 1.0])  # each epoch, the last again, the best, the test
-    monkeypatch.setattr(
-        plait.tasks["classification"], "_label_metrics", _with_accuracy(lambda: next(falling))
-    )
+    task = plait.tasks["classification"]
+    plain, falling = task.score, iter([1.0, 0.9, 0.1, 0.1, 1.0, 1.0])  # epochs, last, best, test
+    monkeypatch.setattr(task, "score", lambda *given: plain(*given) | {"accuracy": next(falling)})
     run = train(*settings, EPOCHS, "linear_baseline=false")
     assert "the held-out ones too: 9 steps" in (run.run_dir / "train.log").read_text()
-
-
-def _with_accuracy(value):
-    plain = plait.tasks["classification"]._label_metrics
-    return lambda *arguments: plain(*arguments) | {"accuracy": value()}

@@ -159,7 +159,7 @@ def test_a_model_that_always_gives_one_label_is_no_success():
         + [(f"好 {n}", "好") for n in range(50)]
         + [(f"好 好 {n}", "差") for n in range(6)],
     )
-    write_rows("b.csv", [(f"好 {n}", "差" if n < 2 else "好") for n in range(70, 90)])
+    write_rows("b.csv", [(f"好 {n}", "差" if n < 72 else "好") for n in range(70, 90)])
     files = "data.train=a.csv", "data.validation=b.csv"
     run = train("task=classification", *files, "trainer.max_steps=3", "optim.lr=0.03")
     log = (run.run_dir / "train.log").read_text()

@@ -149,5 +149,6 @@ def test_a_run_begun_in_any_format_keeps_its_rows_through_later_stops(folder, na
     with pytest.raises(RunFailed, match="saved at step 7"):
         plait.train([f"resume={name}", *meddle("Terminate", step=7)])
     run, expected = plait.train([f"resume={name}"]), torch.load("resumed.pt")[name]
-    torch.testing.assert_close(last_weights(name), expected["weights"], atol=1e-5, rtol=0)
+    weights = {key: last_weights(name)[key] for key in expected["weights"]}  # heads gain buffers
+    torch.testing.assert_close(weights, expected["weights"], atol=1e-5, rtol=0)
     assert run.metrics["validation"]["loss"] == pytest.approx(expected["loss"], abs=1e-5)

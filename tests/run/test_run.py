@@ -9,6 +9,7 @@ import torch
 import plait
 from helpers import SMALL, TASKS, assert_same_weights, last_weights, process, train, write
 from meddlers import meddle
+from plait.engine.divergence import FAR
 from plait.engine.optim import rate_share
 from plait.errors import RunFailed
 from plait_plugins.optimizers import Muon
@@ -188,8 +189,9 @@ def test_overfitting_is_not_divergence():
     write("a.csv", "text,label\n" + "cat,a\nsoup,b\n" * 8)
     write("b.csv", "text,label\nthe cat,b\nthe soup,a\n")
     settings = "task=classification", "data.train=a.csv", "data.validation=b.csv"
-    last = train(*settings, "optim.lr=1e-2", "trainer.max_steps=40").metrics["validation_last"]
-    assert last["loss"] > 3 * last["baseline_loss"]
+    settings += ("task.label_smoothing=0", "optim.lr=1e-2", "trainer.max_steps=40")
+    last = train(*settings).metrics["validation_last"]
+    assert last["loss"] > FAR * last["baseline_loss"]  # even once it is calibrated
 
 
 def test_running_out_of_memory_suggests_micro_batches(corpora, cli):

@@ -183,7 +183,9 @@ def play(study, losses, done=True):
     """Stand in for a trial's process: leave the files that it would have written."""
     trial = study.next_trial()
     folder = study.run_folder(trial.number)
-    validations = [{"step": 10 * (n + 1), "loss": loss} for n, loss in enumerate(losses)]
+    validations = [
+        {"step": 10 * (n + 1), "seconds": n, "loss": loss} for n, loss in enumerate(losses)
+    ]
     write(
         folder.history,
         json.dumps(
@@ -304,7 +306,8 @@ def test_a_study_of_format_version_1_keeps_its_hold_out(tmp_path, monkeypatch):
             monkeypatch.setenv(key, value)
         run = train("task=lm", "data.train=repeated.txt", "trainer.max_steps=1")
         rows.append(run.metrics["validation"]["rows"])
-        journal.write_text(journal.read_text().replace(',"data_version":2', ""))
+        older = journal.read_text().replace(',"data_version":2', "")
+        journal.write_text(older.replace('"encoder.pooler":null', '"encoder.pooler":"dense"'))
     assert rows[0] != rows[1] == old.metrics["validation"]["rows"]
 
 

@@ -44,7 +44,7 @@ def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
             f"and theirs is {linear:.4f}."
         )
     blind = scores.get(f"baseline_{name}")
-    if own is not None and blind is not None and sign * own <= sign * blind + 1e-9:
+    if own is not None and blind is not None and sign * own <= sign * blind + 1e-9 < 1:
         lines.append(f"Its validation {name} is no better than that of ignoring the text.")
     left = metrics["train"]["recent_loss"] / (scores.get("baseline_loss") or float("inf"))
     if left > LEARNED_LITTLE and scores["loss"] > LEARNED_LITTLE * scores["baseline_loss"]:

@@ -20,7 +20,7 @@ from plait.files import read_json, replacing, write_json
 from plait.model.blueprint import require_readable
 from plait.run.resuming import located, saved_config
 from plait.sweeping.growing import grown_from, settings_of
-from plait.sweeping.space import JOURNAL, Space
+from plait.sweeping.space import JOURNAL, Space, first_sound
 from plait.tokenization.loading import read_backend
 
 STUDY_VERSION = 1
@@ -87,8 +87,13 @@ class Study:
         self._interrupted = self.optuna.get_trials(states=[TrialState.RUNNING])
 
     def _require_same_sweep(self) -> None:
+        space, known = self.space, self.optuna.user_attrs.get("sweep")
+        keys = dict.fromkeys([*(known["space"] if known else ()), *space.dimensions])
+        order = [key for key in keys if key in space.dimensions]
+        if order != list(space.dimensions):  # it decides which trial's settings are recorded
+            space.dimensions = {key: space.dimensions[key] for key in order}
+            space.config = first_sound(space.base, space.dimensions)
         ranges = {key: distribution_to_json(each) for key, each in self.space.dimensions.items()}
-        known = self.optuna.user_attrs.get("sweep")
         data_version = known.get("data_version", 1) if known else DATA_VERSION
         settings = settings_of(self.space.config, data_version)
         if "sweep" not in self.optuna.user_attrs:
@@ -99,10 +104,9 @@ class Study:
         changed = [
             key for key in ranges | saved["space"] if ranges.get(key) != saved["space"].get(key)
         ]
-        order = list(dict.fromkeys([*saved["space"], *ranges]))
         renewed, growth = saved, changed and grown_from(saved, self.space)
         if growth:
-            renewed = saved | {"space": {key: ranges[key] for key in order}, "settings": settings}
+            renewed = saved | {"space": ranges, "settings": settings}
             renewed["implied"] = saved.get("implied", {}) | growth.implied
             changed, settings = [], growth.settings
         changed = changed or [
@@ -118,7 +122,6 @@ class Study:
             self.optuna.set_user_attr("sweep", renewed)
         # Only a grid that has grown has this: what its first trials took for keys added since.
         self.implied: dict[str, str] | None = renewed.get("implied")
-        self.space.dimensions = {key: self.space.dimensions[key] for key in order}
 
     def _renew_comparison_key(self, number: int) -> None:
         """So that trials from before an upgrade are ranked with those after it."""
