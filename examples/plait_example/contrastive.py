@@ -1,4 +1,7 @@
-"""Sentence vectors from pairs that belong together, with the other rows as negatives."""
+"""Sentence vectors from pairs that belong together, with the other rows as negatives.
+
+It is the shortest use of a two-phase loss. To train a search model, use `task=embedding`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from plait import (
     Batch,
@@ -16,20 +19,20 @@ from plait import (
     Records,
     Row,
     SecondText,
-    Task,
     TaskOutput,
     Text,
+    Tokens,
+    TwoPhaseTask,
     tasks,
 )
 
 
 @tasks.register("contrastive")
-class Contrastive(Task):
-    """Pull each text towards its pair, and away from the other pairs in its micro-batch."""
+class Contrastive(TwoPhaseTask):
+    """Pull each text towards its pair, and away from the other pairs in its step."""
 
     fields = {"text": Text(), "text_pair": SecondText(optional=False)}
     metrics = {"loss": Metric(higher_is_better=False), "accuracy": Metric(higher_is_better=True)}
-    couples_rows = True
 
     @dataclass
     class Config:
@@ -40,19 +43,22 @@ class Contrastive(Task):
         for one, other in zip(*sides, strict=True):
             yield {
                 "ids": one["ids"],
-                "other": other["ids"],
+                "others": [{"ids": other["ids"]}],
                 "truncated": one["truncated"] or other["truncated"],
             }
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        both = [{"ids": example[side]} for side in ("ids", "other") for example in examples]
+        both = [*examples, *(example["others"][0] for example in examples)]
         return Batch(self.pad(both), targets={}, counts={"match": len(examples)})
 
     def build_head(self, encoder: Encoder) -> nn.Module:
         return nn.Identity()  # the vectors are pooled_output itself, as `plait encode` prints it
 
-    def forward(self, encoder: Encoder, head: nn.Module, batch: Batch) -> TaskOutput:
-        texts, pairs = F.normalize(encoder.pool(batch.tokens), dim=1).chunk(2)
+    def represent(self, encoder: Encoder, head: nn.Module, tokens: Tokens) -> Tensor:
+        return encoder.pool(tokens)
+
+    def loss(self, head: nn.Module, vectors: Tensor, batch: Batch) -> TaskOutput:
+        texts, pairs = F.normalize(vectors, dim=1).chunk(2)
         logits = texts @ pairs.T / self.config.temperature  # (texts, pairs)
         own = torch.arange(len(logits), device=logits.device)
         loss = F.cross_entropy(logits, own, reduction="sum")

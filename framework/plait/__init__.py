@@ -17,6 +17,7 @@ from plait.contract.task import Metric, Task, TaskSpec
 from plait.contract.texts import TEXTS, SecondText, Text
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
+from plait.contract.two_phases import TwoPhaseTask
 from plait.errors import PlaitError, require, require_choice, require_positive, require_share
 from plait.fields import Label, Number, Tags, Words
 from plait.interop.opening import load
@@ -37,7 +38,7 @@ __all__ = [
     "LinearHead", "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError",
     "Predictor", "Records", "Result", "Row", "Schedule", "SecondText", "Section", "Survey", "Table",
     "Tags", "Task", "TaskOutput", "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform",
-    "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer",
+    "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer", "TwoPhaseTask",
     "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "dropout", "encoders",
     "figure", "head_kind", "linear", "load", "optimizers", "project", "require", "require_choice",
     "require_positive", "require_share", "saved_list", "schedules", "short", "tasks", "train",

@@ -18,8 +18,13 @@ from plait.checks.fakes import WORDS, batches_of, examples_for, rows_for
 from plait.contract.batch import Batch, Records
 from plait.contract.rows import Example
 from plait.contract.task import Task, main_metric
+from plait.contract.two_phases import TwoPhaseTask
 from plait.data.examples import cache_options, to_json
+from plait.data.plan import Selection
+from plait.data.steps import Collator
+from plait.engine.lanes import Lanes
 from plait.engine.probe import probe
+from plait.engine.processes.world import World
 from plait.errors import PlaitError
 from plait.model.folder import read_model, save_model
 from plait.model.model import Model
@@ -138,7 +143,21 @@ def check_additive(model: Model) -> None:
         all(map(close, whole, parts))
         and same_gradients(*(gradients(model, each[0].sum()) for each in (whole, parts))),
         "Losses or counts do not add up across micro-batches. Usually the loss is a mean (use "
-        'reduction="sum") or counts padding. If rows interact by design, set couples_rows.',
+        'reduction="sum") or counts padding. If rows interact by design, write a TwoPhaseTask.',
+    )
+
+
+def check_two_phases(model: Model) -> None:
+    examples = _long_examples(model, model.task)
+    seeds = [(0, number) for number in range(len(examples))]
+    step = Collator(model.task, True, 3)(Selection(examples, seeds), 0.5)
+    ((whole, divided),) = Lanes(World(torch.device("cpu"))).run(model, step)
+    plain = model.task.forward(model.encoder, model.head, whole)
+    one, other = (torch.stack(list(each.losses.values())) for each in (plain, divided))
+    expect(
+        close(one, other) and same_gradients(*(gradients(model, n.sum()) for n in (one, other))),
+        "The loss changes when the step is cut into micro-batches. Usually represent reads the "
+        "padding or the other sequences. Compare sequences in loss.",
     )
 
 
@@ -278,6 +297,5 @@ def pairing_checks(model: Model, of_task: bool) -> list[Callable[[Model], None]]
     checks = [check_losses]
     if of_task:
         checks += [check_collation, check_length, check_cache, check_metrics]
-    if not model.task.couples_rows:
-        checks.append(check_additive)
+    checks.append(check_two_phases if isinstance(model.task, TwoPhaseTask) else check_additive)
     return [*checks, check_few_targets, check_saving, check_fits, check_chance]

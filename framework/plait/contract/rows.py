@@ -54,5 +54,10 @@ def windows_of(example: Example) -> list[Example]:
     return [example, *example.get("windows", ())]
 
 
+def sequences_of(example: Example) -> list[Example]:
+    """Its windows, and the `others`: texts of its row that are encoded apart from the first."""
+    return [*windows_of(example), *example.get("others", ())]
+
+
 def size_of_example(example: Example) -> int:
-    return sum(len(each["ids"]) for each in windows_of(example))
+    return sum(len(each["ids"]) for each in sequences_of(example))

@@ -55,7 +55,6 @@ class Task(ABC):
     training_options: ClassVar[tuple[str, ...]] = ()
     scores_tokens: ClassVar[bool] = False  # its metrics do not compare across tokenizers
     scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
-    couples_rows: ClassVar[bool] = False  # a row's loss depends on the others in its micro-batch
     trains_whole_encoder: ClassVar[bool] = False  # even what a trial batch's losses do not reach
     reads_windows: ClassVar[bool] = False  # it heeds `spec.windows`
     exported_buffers: ClassVar[tuple[str, ...]] = ()  # of the head, kept in an export's config

@@ -57,6 +57,13 @@ class Tokens(NamedTuple):
         ends = torch.arange(len(ids), device=ids.device) * ids.shape[1] + mask.sum(1) - 1
         return Tokens(ids, mask, segments, lengths, mask.flatten().nonzero()[:, 0], ends)
 
+    def take(self, rows: Sequence[int]) -> "Tokens":
+        """Some of the rows in any order, while they are on the host."""
+        ids, segments = self.ids.numpy(), self.segments.numpy()
+        spans = [(row, slice(self.lengths[row])) for row in rows]
+        pad_id = int(ids[np.argmin(self.lengths), -1])
+        return Tokens.pad([ids[each] for each in spans], pad_id, [segments[each] for each in spans])
+
     def unpack(self, packed: Tensor) -> Tensor:
         """(real tokens, hidden) -> (batch, time, hidden), with zeros for the padding."""
         padded = packed.new_zeros(self.ids.numel(), packed.shape[1])

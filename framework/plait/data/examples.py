@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from plait.console import progress_bar
-from plait.contract.rows import Example, Row, windows_of
+from plait.contract.rows import Example, Row, sequences_of
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
@@ -127,7 +127,7 @@ def _count(examples: list[Example], task: Task) -> dict[str, int]:
     )
     # Several examples of one row may each say that it was cut.
     cut = {each.get("row", n) for n, each in enumerate(examples) if each.get("truncated")}
-    sequences = [window["ids"] for each in examples for window in windows_of(each)]
+    sequences = [own["ids"] for each in examples for own in sequences_of(each)]
     return {
         "tokens": sum(map(len, sequences)),
         "unknown": sum(list(ids).count(task.tokenizer.unknown_id) for ids in sequences),

@@ -7,11 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from plait.contract.batch import Batch
 from plait.contract.rows import size_of_example
 from plait.contract.task import Task
+from plait.contract.tokens import Tokens, send
+from plait.contract.two_phases import TwoPhaseTask
 from plait.data.plan import Selection
+
+
+class Share(NamedTuple):
+    """The sequences that this device represents, of a step that every device has whole."""
+
+    micro_batches: Sequence[Tokens]
+    places: Tensor  # of their sequences in the step. Empty if this device runs a borrowed one.
+
+    def to(self, device: torch.device) -> "Share":
+        return Share([each.to(device) for each in self.micro_batches], send(self.places, device))
 
 
 class Step(NamedTuple):
@@ -20,9 +33,15 @@ class Step(NamedTuple):
     fresh: bool
     idle: bool  # this device has no rows, and runs a borrowed one that must not count
     position: Sequence[int]
+    tokens: int  # real ones, on this device
+    share: Share | None = None  # under a two-phase loss, whose one batch is the whole step
 
     def to(self, device: torch.device) -> "Step":
-        return self._replace(batches=[batch.to(device) for batch in self.batches])
+        if self.share is None:
+            return self._replace(batches=[batch.to(device) for batch in self.batches])
+        (whole,) = self.batches
+        targets = {key: send(each, device) for key, each in whole.targets.items()}
+        return self._replace(batches=[whole._replace(targets=targets)], share=self.share.to(device))
 
 
 @dataclass
@@ -35,29 +54,43 @@ class Collator:
     micro_batch_tokens: int | None = None  # a longer example has a micro-batch to itself
 
     def __call__(self, selection: Selection, progress: float = 1.0) -> Step:
-        examples = selection.examples
-        order, sizes = list(range(len(examples))), list(map(size_of_example, examples))
-        if not selection.lanes and not self.task.couples_rows:
+        if isinstance(self.task, TwoPhaseTask):
+            return self._whole(selection, progress)
+        sizes = list(map(size_of_example, selection.examples))
+        groups, idle = self._divide(sizes, in_order=selection.lanes)
+        batches = [self._collate(selection, group, progress) for group in groups]
+        lanes = groups if selection.lanes else []
+        tokens = 0 if idle else sum(len(batch.tokens.real) for batch in batches)
+        return Step(batches, lanes, selection.fresh, idle, selection.position, tokens)
+
+    def _whole(self, selection: Selection, progress: float) -> Step:
+        whole = self._collate(selection, list(range(len(selection.examples))), progress)
+        sizes = whole.tokens.lengths
+        groups, idle = self._divide(sizes, in_order=False)
+        groups.reverse()  # the last is not replayed, so it should be a full one
+        places = [] if idle else [place for group in groups for place in group]
+        share = Share(list(map(whole.tokens.take, groups)), torch.tensor(places, dtype=torch.long))
+        tokens = sum(sizes[place] for place in places)
+        return Step([whole], [], selection.fresh, False, selection.position, tokens, share)
+
+    def _divide(self, sizes: Sequence[int], in_order: bool) -> tuple[list[list[int]], bool]:
+        """The places in each of this device's micro-batches, and whether its one is borrowed."""
+        order = list(range(len(sizes)))
+        if not in_order:
             # Neighbours of like length need less padding, and the step's rows stay the same.
             order.sort(key=lambda place: -sizes[place])
         own = order[self.rank :: self.world_size]
-        groups = self._groups(own or order[-1:], sizes)
-        batches = [self._collate(selection, group, progress) for group in groups]
-        lanes = groups if selection.lanes else []
-        return Step(batches, lanes, selection.fresh, not own, selection.position)
-
-    def _groups(self, places: list[int], sizes: list[int]) -> list[list[int]]:
         most_rows = self.micro_batch_size or math.inf
         most_tokens = self.micro_batch_tokens or math.inf
         groups: list[list[int]] = []
         tokens = 0
-        for place in places:
+        for place in own or order[-1:]:
             if not groups or len(groups[-1]) == most_rows or tokens + sizes[place] > most_tokens:
                 groups.append([])
                 tokens = 0
             groups[-1].append(place)
             tokens += sizes[place]
-        return groups
+        return groups, not own
 
     def _collate(self, selection: Selection, places: list[int], progress: float) -> Batch:
         examples = [selection.examples[place] for place in places]

@@ -21,8 +21,6 @@ def _scoring_keys(config: Config) -> list[str]:
     targets = [name for name, each in task.fields.items() if each.is_target]
     inputs = [name for name in task.fields if name not in targets]
     keys += [f"data.{name}" for name in (inputs if task.scores_tokens else targets)]
-    if task.couples_rows:  # these decide which rows each is scored against
-        keys += ["batch_size", "micro_batch_size", "micro_batch_tokens", "trainer.devices"]
     return keys + [key if "." in key else f"task.{key}" for key in task.scoring_options]
 
 

@@ -40,7 +40,7 @@ class Module(pl.LightningModule):
         )
         self.validation_split = plan.examples["validation"].split
         self.world, self.folder, self.state = world, folder, state
-        self.lanes = Lanes()
+        self.lanes = Lanes(world)
         # This device's part of each step's losses, by the name that they are logged under.
         self.pending: list[dict[str, Tensor]] = []
         self.validation: dict[str, Any] = {}
@@ -65,7 +65,7 @@ class Module(pl.LightningModule):
         names = list(step.batches[0].counts)
         own = [] if step.idle else step.batches
         counts = [sum(batch.counts[name] for batch in own) for name in names]
-        *counts, tokens = world.add_up([*counts, sum(len(batch.tokens.real) for batch in own)])
+        *counts, tokens = world.add_up([*counts, step.tokens])
         shares = {
             name: 0.0 if step.idle or not count else 1 / count
             for name, count in zip(names, counts, strict=True)

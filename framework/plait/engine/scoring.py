@@ -11,6 +11,7 @@ from plait.config.schema import Config
 from plait.console import progress_bar
 from plait.contract.batch import Records
 from plait.contract.task import Task
+from plait.contract.two_phases import TwoPhaseTask
 from plait.data.examples import Examples
 from plait.data.plan import BatchPlan
 from plait.data.split import Split
@@ -20,6 +21,7 @@ from plait.engine.processes.world import World
 from plait.model.model import Model
 
 Loss = TypeVar("Loss", float, Tensor)
+EVALUATION_ROWS = 256  # that a two-phase loss compares, so that no score depends on the batch size
 
 
 def named_parts(losses: dict[str, Loss]) -> dict[str, Loss]:
@@ -35,7 +37,7 @@ class Scored(NamedTuple):
 class Scorer:
     def __init__(self, model: Model, world: World) -> None:
         self.model, self.world = model, world
-        self.lanes = Lanes()
+        self.lanes = Lanes(world)
         self.totals: dict[str, list[float]] = {}  # each loss's sum and count
         self.records: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -77,6 +79,8 @@ def collator_for(task: Task, training: bool, config: Config, world: World) -> Co
 
 
 def evaluation_plan(model: Model, examples: Examples, batch_size: int) -> BatchPlan:
+    if isinstance(model.task, TwoPhaseTask):
+        batch_size = EVALUATION_ROWS
     return BatchPlan(
         examples.take, len(examples), batch_size, None, model.task.carries_state(model.encoder)
     )

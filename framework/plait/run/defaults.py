@@ -7,6 +7,7 @@ from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import Config, TokenizerConfig
 from plait.contract.recipe import Defaults, Survey
 from plait.contract.registry import encoders, tasks
+from plait.contract.two_phases import TwoPhaseTask
 from plait.data.corpus import Corpus, uses_sample
 from plait.data.split import texts_in
 from plait.errors import require
@@ -48,8 +49,11 @@ def choose_length(config: Config, most: int | None = None) -> int:
 
 
 def choose_micro_batch(config: Config, blueprint: Blueprint) -> int | None:
-    usual = TOKENS_FOR_EACH_ROW * max(config.batch_size, 32) if blueprint.windows else None
-    return config.micro_batch_tokens or usual
+    if config.micro_batch_tokens:
+        return config.micro_batch_tokens
+    if blueprint.task and issubclass(tasks[blueprint.task["name"]], TwoPhaseTask):
+        return None if config.micro_batch_size else TOKENS_FOR_EACH_ROW * 32
+    return TOKENS_FOR_EACH_ROW * max(config.batch_size, 32) if blueprint.windows else None
 
 
 def choose_refit(config: Config, corpus: Corpus, recipe: Defaults) -> bool:

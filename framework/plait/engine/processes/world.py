@@ -42,6 +42,12 @@ class World:
         dist.all_reduce(total)
         return total.tolist()
 
+    def add_up_tensor(self, tensor: Tensor) -> Tensor:
+        """The same in place, on the device."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
 
 def accelerator_of(config: TrainerConfig) -> str:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
