@@ -2,6 +2,7 @@
 
 from plait.checks.runner import check
 from plait.contract.adapter import Adapter
+from plait.contract.arranger import JUDGEMENT, Arrangement, Arranger, Column
 from plait.contract.batch import Batch, Records, TaskOutput
 from plait.contract.conversion import Conversion, HeadKind, KeyTable, Weights
 from plait.contract.encoder import Encoder, EncoderOutput
@@ -13,12 +14,21 @@ from plait.contract.registry import adapters, encoders, head_kind, optimizers, s
 from plait.contract.review import Chart, Section, Table
 from plait.contract.rows import Example, Row, windows_of
 from plait.contract.saved_lists import saved_list
+from plait.contract.sentence_recipe import POOLINGS, SentenceRecipe
 from plait.contract.task import Metric, Task, TaskSpec
 from plait.contract.texts import TEXTS, SecondText, Text
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
 from plait.contract.two_phases import TwoPhaseTask
-from plait.errors import PlaitError, require, require_choice, require_positive, require_share
+from plait.errors import (
+    PlaitError,
+    counted,
+    listing,
+    require,
+    require_choice,
+    require_positive,
+    require_share,
+)
 from plait.fields import Label, Number, Tags, Words
 from plait.interop.opening import load
 from plait.model.model import Model, ModelOutput
@@ -33,14 +43,15 @@ from plait.plotting import figure, short
 from plait.run.start import Result, train
 
 __all__ = [
-    "TEXTS", "Adapter", "Batch", "Cell", "Chart", "Conversion", "Defaults", "Direction", "Encoder",
-    "EncoderOutput", "EncoderSpec", "Example", "Field", "Fields", "HeadKind", "KeyTable", "Label",
-    "LinearHead", "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError",
-    "Predictor", "Records", "Result", "Row", "Schedule", "SecondText", "Section", "Survey", "Table",
-    "Tags", "Task", "TaskOutput", "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform",
+    "JUDGEMENT", "POOLINGS", "TEXTS", "Adapter", "Arrangement", "Arranger", "Batch", "Cell",
+    "Chart", "Column", "Conversion", "Defaults", "Direction", "Encoder", "EncoderOutput",
+    "EncoderSpec", "Example", "Field", "Fields", "HeadKind", "KeyTable", "Label", "LinearHead",
+    "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError", "Predictor",
+    "Records", "Result", "Row", "Schedule", "SecondText", "Section", "SentenceRecipe", "Survey",
+    "Table", "Tags", "Task", "TaskOutput", "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform",
     "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer", "TwoPhaseTask",
-    "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "dropout", "encoders",
-    "figure", "head_kind", "linear", "load", "optimizers", "project", "require", "require_choice",
-    "require_positive", "require_share", "saved_list", "schedules", "short", "tasks", "train",
-    "windows_of",
+    "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "counted", "dropout",
+    "encoders", "figure", "head_kind", "linear", "listing", "load", "optimizers", "project",
+    "require", "require_choice", "require_positive", "require_share", "saved_list", "schedules",
+    "short", "tasks", "train", "windows_of",
 ]  # fmt: skip

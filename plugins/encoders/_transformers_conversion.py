@@ -73,7 +73,7 @@ class OneModel(AnyModel):
         if takes_segments(self.outline):
             self.input_names = ("input_ids", "token_type_ids", "attention_mask")
         with refusing(f"build this {self.model_type} model"):
-            found = {kind: their_head(config, kind) for kind in HeadKind}
+            found = {kind: their_head(config, kind) for kind in AUTO_CLASSES}
         self.heads = {kind: (head.class_name, head.keys) for kind, head in found.items() if head}
         self.pooler = head.pooler if (head := found[HeadKind.SEQUENCE]) else None
 

@@ -13,8 +13,9 @@ from plait.cli.inputs import cells_for_each, divide_arguments, rows_from_file, r
 from plait.console import say
 from plait.contract.registry import tasks
 from plait.contract.rows import Row
+from plait.contract.sentence_recipe import ROLES
 from plait.errors import require
-from plait.interop.exporting import export_model
+from plait.interop.exporting import FORMATS, export_model
 from plait.interop.opening import load, open_model
 from plait.model.predictor import Predictor
 
@@ -114,17 +115,24 @@ def predict(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 def encode(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--pooler", help="pool another way than the model does, such as mean")
+    parser.add_argument("--role", choices=ROLES, help="which of an embedding model's prefixes")
+    parser.add_argument("--width", type=int, help="keep only the start of each vector")
     _add_input_arguments(parser)
     options = _parse(parser, arguments)
     predictor = _load(options, options.pooler)
     predictor.pairs = bool(predictor.pairs)  # any encoder can take one text
-    for encoding in predictor.encode_rows(_inputs(options, predictor, False)):
+    rows = _inputs(options, predictor, False)
+    for encoding in predictor.encode_rows(rows, role=options.role, width=options.width):
         print_json({"pooled_output": encoding.pooled_output.tolist()})
 
 
 def export(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_model_argument(parser)
     parser.add_argument("out_dir", type=Path, help="a new or empty folder")
+    parser.add_argument(
+        "--format", choices=FORMATS, help="the first, unless the model is an embedding model"
+    )
     options = parser.parse_args(arguments)
-    export_model(open_model(options.model, options.revision), options.out_dir.expanduser())
+    model = open_model(options.model, options.revision)
+    export_model(model, options.out_dir.expanduser(), options.format)
     say(f"Exported to {options.out_dir}")

@@ -17,7 +17,7 @@ from plait.errors import PlaitError, require
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
     r"data\.(?!(streaming|header|encoding|unwrap|max_length|windows|holdout|shuffle_rows|workers)$)\w+"
-    r"|run_dir|resume|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision)"
+    r"|run_dir|resume|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision|prefix)"
 )
 _OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input"}
 

@@ -24,6 +24,7 @@ class HeadKind(StrEnum):
     SEQUENCE = "sequence"  # head(pooled_output): each label, or a number, for a row
     TOKEN = "token"  # head(sequence_output): each label, at each position
     SPAN = "span"  # head(sequence_output): a start and an end, at each position
+    VECTOR = "vector"  # no head: the task's `sentence_recipe` makes a vector of each text
 
 
 class Weights(NamedTuple):

@@ -1,6 +1,6 @@
 """The settings that a task chooses where the user has not, and what it chooses them by."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from plait.contract.encoder import Encoder
@@ -27,9 +27,13 @@ class Survey(NamedTuple):
     encoder: type[Encoder]
     width: int  # its option `hidden_size`, or 0 if it has none
     pretrained: bool
+    continues: bool  # the pretrained model does this task already
     frozen: bool  # the head alone is trained
     options: Mapping[str, Any]  # the task's, as the user gave them
     rows: int
     texts: int  # in each row
     longest: int  # row's characters
     label_counts: Mapping[str, int]  # of the first field that has labels
+    fields: Collection[str]  # those that have a column
+    held_out_fields: Collection[str]  # the same for validation
+    batch_size: int

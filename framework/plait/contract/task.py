@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from plait.contract.arranger import Arranger
 from plait.contract.batch import Batch, Records, TaskOutput
 from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder
@@ -18,6 +19,7 @@ from plait.contract.field import Fields, has_targets
 from plait.contract.recipe import Defaults, Survey
 from plait.contract.review import Section
 from plait.contract.rows import Example, Row
+from plait.contract.sentence_recipe import SentenceRecipe
 from plait.contract.texts import TEXTS
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
@@ -34,6 +36,7 @@ class TaskSpec:
     labels: tuple[str, ...] = ()  # of the first field that has any
     other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by field
     windows: bool = False  # a row that is too long is to be read whole, and not cut
+    sentence_recipe: SentenceRecipe | None = None  # of the embedding model that it starts from
 
 
 class Metric(NamedTuple):
@@ -45,6 +48,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     fields: Fields = TEXTS
+    arranger: ClassVar[Arranger | None] = None  # if its data comes in several shapes
     group_by: ClassVar[str | None] = None  # a hold-out keeps rows together that share this field
     metrics: Mapping[str, Metric] = {}  # the first chooses the model; with none, the loss does
     head_kind: ClassVar[HeadKind | None] = None
@@ -57,6 +61,8 @@ class Task(ABC):
     scoring_options: ClassVar[tuple[str, ...]] = ()  # nor across these options, or dotted keys
     trains_whole_encoder: ClassVar[bool] = False  # even what a trial batch's losses do not reach
     reads_windows: ClassVar[bool] = False  # it heeds `spec.windows`
+    scores_start: ClassVar[bool] = False  # its model is of use untrained, so a run must beat that
+    takes_head_of: ClassVar[tuple[str, ...]] = ()  # other tasks whose exported head fits it
     exported_buffers: ClassVar[tuple[str, ...]] = ()  # of the head, kept in an export's config
 
     @dataclass
@@ -137,6 +143,16 @@ class Task(ABC):
         The head's outputs for the `known` labels come from a saved model, and should stay.
         """
 
+    def companions(
+        self, examples: Iterable[Example], records: Callable[[], Records]
+    ) -> Tensor | None:
+        """(examples, most): the places of other training examples that each one is to come with.
+
+        It finds them under `companions`. -1 stands for none. `records()` evaluates all of them
+        with the starting model.
+        """
+        return None
+
     @abstractmethod
     def forward(self, encoder: Encoder, head: Any, batch: Batch) -> TaskOutput: ...
 
@@ -159,6 +175,10 @@ class Task(ABC):
         """What a linear model on TF-IDF scores on each split, by the names of the metrics."""
         raise NotImplementedError
 
+    def bm25_scores(self, rows: Iterable[Row]) -> dict[str, Any]:
+        """What a search by words scores on a split, by the names of the metrics."""
+        return {}
+
     def review(self, head: Any, records: Records, scores: dict[str, Any]) -> list[Section]:
         """Tables and charts for report.html, on where the model is wrong."""
         return []
@@ -177,6 +197,10 @@ class Task(ABC):
     ) -> list[dict[str, Any]]:
         """One JSON object for each row. `options` is an `Options`."""
         raise PlaitError(f"The task {self.name} makes no predictions. Try `plait encode`.")
+
+    def sentence_recipe(self) -> SentenceRecipe:
+        """Under `HeadKind.VECTOR`, how `encode` and an export make a text's vector."""
+        return self.spec.sentence_recipe or SentenceRecipe()
 
     def prompt(self, row: Row) -> Row:
         """An input for `predict` made from a validation row, to show at the end of a run."""

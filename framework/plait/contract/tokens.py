@@ -62,7 +62,8 @@ class Tokens(NamedTuple):
         ids, segments = self.ids.numpy(), self.segments.numpy()
         spans = [(row, slice(self.lengths[row])) for row in rows]
         pad_id = int(ids[np.argmin(self.lengths), -1])
-        return Tokens.pad([ids[each] for each in spans], pad_id, [segments[each] for each in spans])
+        taken: list[Any] = [[values[each] for each in spans] for values in (ids, segments)]
+        return Tokens.pad(taken[0], pad_id, taken[1])
 
     def unpack(self, packed: Tensor) -> Tensor:
         """(real tokens, hidden) -> (batch, time, hidden), with zeros for the padding."""
@@ -88,3 +89,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.is_cpu and torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))

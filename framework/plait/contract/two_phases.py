@@ -9,7 +9,7 @@ from torch import Tensor
 from plait.contract.batch import Batch, TaskOutput
 from plait.contract.encoder import Encoder
 from plait.contract.task import Task
-from plait.contract.tokens import Tokens
+from plait.contract.tokens import Tokens, at_least_float32
 
 
 class TwoPhaseTask(Task):
@@ -32,7 +32,3 @@ def exact_loss(task: TwoPhaseTask, head: Any, vectors: Tensor, batch: Batch) -> 
     """Never in half precision, whose three digits a low temperature would turn into noise."""
     with torch.autocast(vectors.device.type, enabled=False):
         return task.loss(head, at_least_float32(vectors), batch)
-
-
-def at_least_float32(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))

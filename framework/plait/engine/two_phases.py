@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from plait.contract.batch import Batch, TaskOutput
-from plait.contract.two_phases import TwoPhaseTask, at_least_float32, exact_loss
+from plait.contract.tokens import at_least_float32
+from plait.contract.two_phases import TwoPhaseTask, exact_loss
 from plait.data.steps import Share
 from plait.engine.processes.world import World
 from plait.model.model import Model

@@ -23,7 +23,7 @@ from plait.interop.conversions import (
     encoder_for,
     their_names,
 )
-from plait.interop.sentence_transformers import is_cross_encoder, read_recipe
+from plait.interop.sentence_transformers import is_cross_encoder, read_length, read_recipe
 from plait.model.blueprint import Blueprint
 from plait.model.model import Model
 from plait.model.weights import load_strictly, read_tensors
@@ -98,13 +98,17 @@ def import_model(folder: Path, source: str) -> Model:
     bare, conversion = published_blueprint(folder, source)
     tensors = conversion.read_weights(folder) or _read_weights(folder)
     tensors = _prefixed(tensors, conversion.prefix)
-    task, labels = _task_for(conversion.read_head(theirs, set(tensors)), bare.direction, theirs)
-    recipe, stated = read_recipe(folder), folder / "tokenizer_config.json"
+    kind, recipe = conversion.read_head(theirs, set(tensors)), read_recipe(folder)
+    if kind is None and recipe and not recipe.obstacle:
+        kind = HeadKind.VECTOR
+    task, labels = _task_for(kind, bare.direction, theirs)
+    stated = folder / "tokenizer_config.json"
     length = read_json(stated).get("model_max_length") if stated.is_file() else None
-    length = int(min(bare.max_length, (recipe and recipe.max_length) or length or bare.max_length))
-    blueprint = replace(bare, task=task, max_length=length, labels=tuple(labels))
+    length = int(
+        min(bare.max_length, (recipe and read_length(folder)) or length or bare.max_length)
+    )
+    blueprint = replace(bare, task=task, max_length=length, labels=tuple(labels), recipe=recipe)
     model = Model(replace(blueprint, windows=bool(_mark(theirs, WINDOWS_MARK))))
-    model.recipe = recipe
     if model.head_kind is HeadKind.SEQUENCE:
         model.takes_pairs = _mark(theirs, PAIRS_MARK)
         if model.takes_pairs is None and is_cross_encoder(folder, theirs):

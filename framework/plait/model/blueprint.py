@@ -9,6 +9,7 @@ from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.framing import bert_processor
 from plait.contract.registry import encoders, tasks
+from plait.contract.sentence_recipe import SentenceRecipe
 from plait.contract.task import Task, TaskSpec
 from plait.contract.tokenizer import SpecialTokens, Tokenizer
 from plait.errors import PlaitError, require
@@ -30,6 +31,8 @@ class Blueprint:
     other_labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by field
     inherited_length: int = 0  # what the encoder was built for, if it came from another model
     windows: bool = False  # its task reads a longer row whole
+    recipe: SentenceRecipe | None = None  # a published model's, or the one that its task was given
+    continues: bool = False  # it began as a model that did its task already
 
     @property
     def encoder_spec(self) -> EncoderSpec:
@@ -64,7 +67,7 @@ class Blueprint:
         plugin, config = tasks.configure(self.task)
         sizes = self.vocab_size, self.max_length
         labels = self.labels, self.other_labels
-        return plugin(config, TaskSpec(self.tokenizer, *sizes, *labels, self.windows))
+        return plugin(config, TaskSpec(self.tokenizer, *sizes, *labels, self.windows, self.recipe))
 
     def describe(self) -> dict[str, Any]:
         """The content of model.json."""
@@ -73,6 +76,7 @@ class Blueprint:
             "format_version": FORMAT_VERSION,
             **plain,
             "direction": str(self.direction),
+            "recipe": self.recipe and asdict(self.recipe),
             "special_tokens": asdict(self.tokenizer.special),
         }
 
@@ -96,6 +100,8 @@ class Blueprint:
                 {name: tuple(each) for name, each in described.get("other_labels", {}).items()},
                 described.get("inherited_length", 0),
                 described.get("windows", False),
+                SentenceRecipe(**described["recipe"]) if described.get("recipe") else None,
+                described.get("continues", False),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise PlaitError(f"{source} is damaged ({error!r}). Restore it from a copy.") from None

@@ -11,14 +11,13 @@ from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder, EncoderOutput, blocks_of
 from plait.contract.field import Fields, has_targets
 from plait.contract.registry import encoders
-from plait.contract.rows import Row
+from plait.contract.rows import Example, Row
 from plait.contract.texts import TEXTS
 from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
 from plait.errors import require
 from plait.model.blueprint import Blueprint
 from plait.model.inputs import Inputs, rows_of
-from plait.model.sentence_recipe import SentenceRecipe
 from plait.model.weights import load_strictly, portable
 
 PARTS = "parts."
@@ -36,7 +35,7 @@ class Model(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         self.absent: tuple[str, ...] = ()  # parameters that the loaded checkpoint did not hold
-        self.recipe: SentenceRecipe | None = None  # of a published embedding model
+        self.recipe = blueprint.recipe  # of an embedding model
         self.takes_pairs: bool | None = False  # None if a published model does not say
         self.adapter: Adapter | None = None  # during a run alone
         self.adapter_start: dict[str, Tensor] = {}  # its tensors, as they change nothing
@@ -54,15 +53,22 @@ class Model(nn.Module):
             self.parts = self.task.parts
             texts = [
                 name
-                for name, each in self.fields.items()
+                for name, each in self.input_fields.items()
                 if each.holds_text and not each.is_target
                 if name in blueprint.columns or not each.optional
             ]
-            self.takes_pairs = has_targets(self.fields) and len(texts) > 1
+            self.takes_pairs = has_targets(self.input_fields) and len(texts) > 1
+        if self.head_kind is HeadKind.VECTOR:
+            self.recipe = self.task.sentence_recipe()
 
     @property
     def fields(self) -> Fields:
         return self.task.fields if self.blueprint.task else TEXTS
+
+    @property
+    def input_fields(self) -> Fields:
+        """An embedding model reads one text at a time, whatever rows it was trained on."""
+        return TEXTS if self.head_kind is HeadKind.VECTOR else self.fields
 
     @property
     def head_kind(self) -> HeadKind | None:
@@ -76,21 +82,25 @@ class Model(nn.Module):
     def tokenizer(self) -> Tokenizer:
         return self.blueprint.tokenizer
 
-    def tokenize(self, texts: Inputs) -> Tokens:
-        """Inputs as `predict` takes them, as one batch on the model's device."""
-        rows = list(rows_of(texts, self.fields))
+    def tokenize(self, texts: Inputs, role: str | None = None) -> Tokens:
+        """Inputs as `predict` or `encode` takes them, as one batch on the model's device."""
+        rows = list(rows_of(texts, self.input_fields))
         require(rows, "tokenize needs at least one text.")
-        return self.tokens_of(rows)
+        return self.pad(self.examples_of(rows, role))
 
-    def tokens_of(self, rows: Sequence[Row]) -> Tokens:
-        blueprint = self.blueprint
-        if blueprint.task and not self.recipe:
-            return self.task.pad(self.task.inputs(rows), self.encoder)
-        rows = list(map(self.recipe.prepare, rows)) if self.recipe else rows
-        examples = blueprint.tokenizer.encode_rows(rows, blueprint.max_length)
+    def examples_of(self, rows: Sequence[Row], role: str | None = None) -> list[Example]:
+        if recipe := self.recipe:
+            texts = (row.texts for row in rows)
+            rows = [Row.of(recipe.written(n[0], role), *map(recipe.cased, n[1:])) for n in texts]
+        elif self.blueprint.task:
+            return self.task.inputs(rows)
+        return self.tokenizer.encode_rows(rows, self.blueprint.max_length)
+
+    def pad(self, examples: Sequence[Example]) -> Tokens:
+        if self.blueprint.task:
+            return self.task.pad(examples, self.encoder)
         ids, segments = ([each[key] for each in examples] for key in ("ids", "segments"))
-        tokens = Tokens.pad(ids, blueprint.tokenizer.pad_id, segments)
-        return tokens.to(next(self.parameters()).device)
+        return Tokens.pad(ids, self.tokenizer.pad_id, segments).to(next(self.parameters()).device)
 
     def forward(self, tokens: Tokens, hidden_states: bool = False) -> ModelOutput:
         output, states = self._traced(tokens) if hidden_states else (self.encoder(tokens), None)
@@ -99,9 +109,12 @@ class Model(nn.Module):
             logits = self.head(output.pooled_output)
         elif self.head_kind is HeadKind.VOCABULARY:
             logits = self.head(self.encoder, output.sequence_output)
-        elif self.head_kind is not None:
+        elif self.head_kind in (HeadKind.TOKEN, HeadKind.SPAN):
             logits = self.head(output.sequence_output)
-        return ModelOutput(output.sequence_output, output.pooled_output, logits, states)
+        pooled = output.pooled_output
+        if self.recipe and not self.recipe.obstacle:
+            pooled = self.recipe.pool(output.sequence_output.flatten(0, 1)[tokens.real], tokens)
+        return ModelOutput(output.sequence_output, pooled, logits, states)
 
     def _traced(self, tokens: Tokens) -> tuple[EncoderOutput, tuple[Tensor, ...]]:
         blocks = dict.fromkeys(blocks_of(self.encoder))  # layers may share one module

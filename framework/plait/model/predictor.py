@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from plait.console import say
 from plait.contract.conversion import HeadKind
 from plait.contract.rows import Row
 from plait.contract.structure import names_of, structure
+from plait.contract.tokens import Tokens
 from plait.errors import PlaitError, listing, require
 from plait.model.inputs import Inputs, input_names, is_pair, rows_of
 from plait.model.model import Model
@@ -57,17 +59,31 @@ class Predictor:
             )
         return list(self.predict_rows(rows_of(texts, self.model.fields), self.options(options)))
 
-    def encode(self, texts: Inputs) -> Encoding:
+    def encode(self, texts: Inputs, role: str | None = None) -> Encoding:
         """The encoder's outputs for each text, special tokens included."""
-        encoded = list(self.encode_rows(rows_of(texts, self.model.fields), sequences=True))
+        rows = rows_of(texts, self.model.input_fields)
+        encoded = list(self.encode_rows(rows, sequences=True, role=role))
         if not encoded:
-            width, recipe = self.model.encoder.hidden_size, self.model.recipe
-            pooled_width = len(recipe.pool(torch.zeros(1, width))) if recipe else width
-            return Encoding(torch.zeros(0, 0, width), torch.zeros(0, pooled_width))
+            hidden = self.model.encoder.hidden_size
+            return Encoding(torch.zeros(0, 0, hidden), torch.zeros(0, self.width))
         sequences, vectors = zip(*encoded, strict=True)
         return Encoding(
             torch.nn.utils.rnn.pad_sequence(list(sequences), True), torch.stack(vectors)
         )
+
+    def embed(self, texts: Inputs, role: str | None = None, width: int | None = None) -> Tensor:
+        """(texts, width): `encode`'s `pooled_output` alone, in far less memory.
+
+        `role` is "query" or "document", for a model with prefixes. `width` shortens each vector.
+        """
+        encoded = self.encode_rows(rows_of(texts, self.model.input_fields), role=role, width=width)
+        vectors = [each.pooled_output for each in encoded]
+        return torch.stack(vectors) if vectors else torch.zeros(0, width or self.width)
+
+    @property
+    def width(self) -> int:
+        encoder, recipe = self.model.encoder, self.model.recipe
+        return recipe.width(encoder) if recipe else encoder.hidden_size
 
     def options(self, values: dict[str, Any]) -> Any:
         """The task's `Options`, if it has all of these."""
@@ -84,6 +100,10 @@ class Predictor:
         return structure(task.Options, plain)
 
     def require_head(self) -> None:
+        require(
+            self.model.head_kind is not HeadKind.VECTOR,
+            f"{self.name} is an embedding model, with no head to predict with. Use plait encode.",
+        )
         require(
             self.model.blueprint.task,
             f"{self.name} is an encoder with no head that Plait can use, so its answers would be "
@@ -120,26 +140,61 @@ class Predictor:
 
         return self._in_batches(rows, predict)
 
-    def encode_rows(self, rows: Iterable[Row], sequences: bool = False) -> Iterator[Encoding]:
-        self._require_pooling()
+    def encode_rows(
+        self,
+        rows: Iterable[Row],
+        sequences: bool = False,
+        role: str | None = None,
+        width: int | None = None,
+    ) -> Iterator[Encoding]:
+        self.require_pooling()
+        self._check_role(role)
         model, recipe = self.model, self.model.recipe
         dtype = next(model.parameters()).dtype  # whatever precision the work was done in
+        require(
+            width is None or 0 < width <= self.width,
+            f"A width of {width} is impossible: the vectors of {self.name} have {self.width}.",
+        )
+        is_trained_embedder = bool(recipe and model.blueprint.columns)
 
         def encode(batch: list[Row]) -> list[Encoding]:
-            self._mention_cut(batch, has_windows=False)
-            tokens = model.tokens_of(batch)
-            every = bool(sequences or recipe)
-            output = model.encoder.select(tokens, tokens.real if every else tokens.real[:0])
-            hidden, pooled = (each.to("cpu", dtype) for each in output[:2])
-            parts = hidden.split([length if every else 0 for length in tokens.lengths])
-            vectors = map(recipe.pool, parts) if recipe else pooled
-            if not sequences:  # or all that is read ahead would keep them
-                parts = (hidden[:0].clone(),) * len(parts)
-            return list(map(Encoding, parts, vectors))
+            require(
+                self.pairs or not is_trained_embedder or all(len(n.texts) == 1 for n in batch),
+                f"{self.name} makes a vector of one text, and these are pairs. Choose a column "
+                "with data.text.",
+            )
+            examples = model.examples_of(batch, role)
+            if any(each.get("truncated") for each in examples):
+                self._say_cut(has_windows=False)
+            tokens = model.pad(examples)
+            hidden, pooled = self._outputs(tokens, sequences)
+            if width:
+                pooled = pooled[:, :width]
+                pooled = F.normalize(pooled, dim=1) if recipe and recipe.unit_length else pooled
+            sizes = [length if sequences else 0 for length in tokens.lengths]
+            parts = hidden.to("cpu", dtype, copy=not sequences).split(sizes)
+            return list(map(Encoding, parts, pooled.to("cpu", dtype)))
 
         return self._in_batches(rows, encode)
 
-    def _require_pooling(self) -> None:
+    def _outputs(self, tokens: Tokens, sequences: bool) -> tuple[Tensor, Tensor]:
+        """Those at the real tokens, if they are wanted, and each row's vector."""
+        encoder, recipe = self.model.encoder, self.model.recipe
+        if recipe is None:
+            return encoder.select(tokens, tokens.real if sequences else tokens.real[:0])[:2]
+        if not sequences:
+            return torch.zeros(0, encoder.hidden_size), recipe.vectors(encoder, tokens)
+        hidden = encoder.pick(tokens, tokens.real)
+        return hidden, recipe.pool(hidden, tokens)
+
+    def _check_role(self, role: str | None) -> None:
+        recipe = self.model.recipe
+        require(recipe or role is None, f"{self.name} is no embedding model, so it takes no role.")
+        is_bare = recipe and not recipe.prefix(role) and role is None
+        if recipe and is_bare and (recipe.query_prefix or recipe.document_prefix):
+            say(f"{self.name} has prefixes for search, which apply only with --role or role=.")
+
+    def require_pooling(self) -> None:
         model = self.model
         advice = 'Add --pooler mean (in Python, pooler="mean") to do without it.'
         if model.recipe:
@@ -179,7 +234,11 @@ class Predictor:
             row for row in rows if not self.has_cut and len(" ".join(row.texts).encode()) > room
         ]
         if long and any(each["truncated"] for each in tokenizer.encode_rows(long, length)):
-            self.has_cut = True
+            self._say_cut(has_windows)
+
+    def _say_cut(self, has_windows: bool) -> None:
+        if not self.has_cut:
+            self.has_cut, length = True, self.model.blueprint.max_length
             advice = " To read it whole, add data.windows=true (in Python, windows=True)."
             cut = f"Some input is longer than {length} tokens, and {self.name} reads no further."
             say(cut + advice if has_windows else cut)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from plait.contract.registry import encoders
+from plait.contract.conversion import HeadKind
+from plait.contract.registry import encoders, tasks
 from plait.errors import counted, listing, require
 from plait.model.blueprint import Blueprint, require_windows
 from plait.model.model import Model
@@ -63,9 +64,18 @@ def _with_added_tokens(
     return tensors | grown
 
 
+def _is_borrowed(before: Blueprint, after: Blueprint) -> bool:
+    """Whether the saved head is another task's, which the new one takes."""
+    if before.task is None or after.task is None:
+        return False
+    return before.task["name"] in tasks[after.task["name"]].takes_head_of
+
+
 def keeps_head(source: Model, after: Blueprint) -> bool:
     """Whether the saved head is of any use: it is of the same task, and knows some label."""
     before = source.blueprint
+    if _is_borrowed(before, after):
+        return True
     if before.task is None or after.task is None or before.task["name"] != after.task["name"]:
         return False
     if (before.labels, before.other_labels) == (after.labels, after.other_labels):
@@ -94,10 +104,13 @@ def transfer(source: Model, model: Model) -> Transfer:
     kept_head = keeps_head(source, after)
     is_relabelled = kept_head and before.labels != after.labels
     kept = ("encoder.", "head." if kept_head and not is_relabelled else "head.transform.")
-    own = model.weights()
+    own, saved = model.weights(), source.weights()
+    if _is_borrowed(before, after):
+        saved = {key: each for key, each in saved.items() if not key.startswith("head.")}
+        saved |= {f"head.{key}": each for key, each in source.task.exported(source.head).items()}
     tensors = {
         key: each
-        for key, each in source.weights().items()
+        for key, each in saved.items()
         if key.startswith(kept) and key in own and key not in before.untrained
     }
     known = tuple(filter(set(before.labels).__contains__, after.labels)) if is_relabelled else ()
@@ -107,7 +120,7 @@ def transfer(source: Model, model: Model) -> Transfer:
     new = tuple(key for key in sizes if key not in tensors)
     loaded = sum(size for key, size in sizes.items() if key in tensors)
     what = f"the {model.encoder.name} encoder"
-    if kept_head:
+    if kept_head and model.head_kind is not HeadKind.VECTOR:
         what += f" and its {model.task.name} head"
     if known:
         what += f", which knows {counted(len(known), 'label')} of these {len(after.labels):,}"
@@ -136,14 +149,33 @@ def with_length(source: Model, length: int | None, windows: bool | None) -> Mode
         saved = replace(saved, windows=windows)
     model = Model(saved.with_length(length))
     _copy(source.weights(), source, model)
-    model.absent, model.recipe, model.takes_pairs = source.absent, source.recipe, source.takes_pairs
+    model.absent, model.takes_pairs = source.absent, source.takes_pairs
+    return model
+
+
+def with_task(source: Model, options: dict[str, Any]) -> Model:
+    """The same weights under another task, or other options of its own. None may be new."""
+    saved, task = source.blueprint, tasks[options["name"]]
+    if saved.task and saved.task["name"] == task.name:
+        blueprint = replace(saved, task=tasks.complete(saved.task | options))
+    else:
+        recipe = source.recipe if task.head_kind is HeadKind.VECTOR else None
+        blueprint = replace(saved, task=tasks.complete(options), columns={}, recipe=recipe)
+        blueprint = replace(blueprint, windows=saved.windows and task.reads_windows)
+    require(
+        task.head_kind is HeadKind.VECTOR or keeps_head(source, blueprint),
+        f"This model has no head for task={task.name}. Train one, or leave task= out.",
+    )
+    model = Model(blueprint)
+    transfer(source, model)
+    model.absent = source.absent
     return model
 
 
 def with_pooler(source: Model, pooler: str) -> Model:
     """The bare encoder, with its `pooler` option replaced."""
     options = adjusted(source, {"pooler": pooler})
-    model = Model(replace(source.blueprint, encoder=options, task=None))
+    model = Model(replace(source.blueprint, encoder=options, task=None, recipe=None))
     own, saved = model.weights(), source.weights()
     _copy({key: saved[key] for key in own if key in saved}, source, model)
     model.absent = tuple(key for key in own if key not in saved or key in source.absent)

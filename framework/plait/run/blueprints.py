@@ -10,8 +10,10 @@ import numpy as np
 from plait.config.plugin_keys import SOURCE_KEYS
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
+from plait.contract.conversion import HeadKind
 from plait.contract.recipe import Defaults
 from plait.contract.registry import encoders, tasks
+from plait.contract.sentence_recipe import SentenceRecipe
 from plait.contract.tokenizer import Tokenizer
 from plait.data.cache import cached
 from plait.data.corpus import Corpus
@@ -61,10 +63,19 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
         encoder=adjusted(source, changes),
         task=config.task,
         windows=False,
+        continues=(saved.task or {}).get("name") in (task.name, *task.takes_head_of),
+        recipe=_inherited_recipe(source, path) if task.head_kind is HeadKind.VECTOR else None,
         tokenizer=tokenizer,
         vocab_size=saved.vocab_size + tokenizer.vocab_size - saved.tokenizer.vocab_size,
     )
     return blueprint.with_length(choose_length(config, most=saved.max_length))
+
+
+def _inherited_recipe(source: Model, path: str) -> SentenceRecipe | None:
+    if source.recipe and source.recipe.obstacle:
+        say(f"{path} makes its vectors with {source.recipe.obstacle}. Only its encoder is kept.")
+        return None
+    return source.recipe and source.recipe.for_training()
 
 
 def suited_blueprint(
@@ -80,7 +91,22 @@ def suited_blueprint(
     changes = {key: each for key, each in changes.items() if each is not None and key in unset}
     blueprint = dataclasses.replace(blueprint, encoder=plugin.adjusted(blueprint.encoder, changes))
     require_windows(config.task, config.data.windows)
+    _refuse_idle_pooler(blueprint, config)
     return _with_windows(blueprint, config, corpus, source)
+
+
+def _refuse_idle_pooler(blueprint: Blueprint, config: Config) -> None:
+    """A sentence recipe does its own pooling."""
+    pooler, usual = config.encoder.get("pooler"), None
+    if not config.is_pretrained:
+        usual = encoders.complete({"name": config.encoder["name"]}).get("pooler")
+    if tasks[config.task["name"]].head_kind is HeadKind.VECTOR and pooler not in (None, usual):
+        poolings = blueprint.build_task().sentence_recipe().poolings
+        require(
+            poolings == (pooler,),
+            f"task={config.task['name']} pools by {' and '.join(poolings)}, whatever "
+            f"encoder.pooler={pooler} says. Choose with task.pooling.",
+        )
 
 
 def _with_windows(

@@ -31,12 +31,16 @@ def choose_recipe(config: Config, corpus: Corpus, blueprint: Blueprint) -> Defau
         encoder=encoders[blueprint.encoder["name"]],
         width=blueprint.encoder.get("hidden_size", 0),
         pretrained=config.is_pretrained,
+        continues=blueprint.continues,
         frozen=config.optim.freeze_encoder,
         options=config.task,
         rows=train.rows,
         texts=len(texts_in(train.columns, train.fields)),
         longest=int(train.index["size"].max()),
         label_counts=counts,
+        fields=tuple(train.columns),
+        held_out_fields=tuple(corpus.splits["validation"].columns),
+        batch_size=config.batch_size,
     )
     return task.recipe(survey)
 

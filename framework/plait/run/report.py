@@ -105,9 +105,11 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice:
     texts = [" ".join(text.split())[:76] for text in rows[0].texts]
     if not all(map(_passes_for_text, texts)):
         texts.insert(0, "--")
-    inputs = [rows[0].values.get(name) for name in input_names(model.fields)]
+    inputs = [rows[0].values.get(name) for name in input_names(model.input_fields)]
     if len(rows[0].texts) != len(inputs) - inputs.count(None):  # they do not fit a command line
         texts = ["--input", "FILE"]
+    if model.recipe and model.recipe.query_prefix != model.recipe.document_prefix:
+        texts = ["--role", "query", *texts]
     if advice:
         lines += ["", *advice]
     lines += ["", f"Run folder: {folder.path}", f"Report:     {folder.path / 'report.html'}"]
