@@ -10,7 +10,9 @@ import torch
 
 from plait.checks.encoder import FIRST_ORDINARY, VOCABULARY, expect
 from plait.config.schema import Config, TokenizerConfig
+from plait.contract.arranger import Arranger, Column
 from plait.contract.batch import Batch
+from plait.contract.column_names import simplify
 from plait.contract.encoder_spec import Direction
 from plait.contract.field import Fields
 from plait.contract.registry import encoders
@@ -45,8 +47,9 @@ def build(config: Config, direction: Direction, with_task: bool = True) -> Model
     torch.manual_seed(0)
     if not with_task:
         return Model(blueprint).eval()
-    fields, labels = reading_of(config).fields, defaultdict(set)
-    for row in fake_rows(fields, tokenizer, 1000, seed=8):
+    reading, labels = reading_of(config), defaultdict(set)
+    fields = reading.fields
+    for row in fake_rows(fields, tokenizer, 1000, seed=8, arranger=reading.arranger):
         for name, label in labels_in(row):
             labels[name].add(label)
     ordered = {name: tuple(sorted(labels[name])) for name in fields if name in labels}
@@ -69,25 +72,31 @@ def fake_rows(
     count: int,
     seed: int = 0,
     lengths: tuple[int, int] = (6, 14),
+    arranger: Arranger | None = None,
 ) -> list[Row]:
     """Each field makes up a cell and then parses it. An optional second text is left out."""
-    generator, words, rows = np.random.default_rng(seed), _words(tokenizer), []
+    generator, words, rows = np.random.default_rng(seed), _words(tokenizer), list[Row]()
     fields_used = {name: n for name, n in fields.items() if not (n.optional and n.pair_names)}
-    for number in range(count):
+    if arranger:  # the shape that it finds in a table with a column for each field
+        columns = [Column(n, name, simplify(name), "text", ()) for n, name in enumerate(fields)]
+        found = arranger.arrange({}, columns).columns
+        fields_used = {name: each for name, each in fields.items() if name in found}
+    for _ in range(count):
         cells: dict[str, Any] = {}
         values: dict[str, Any] = {}
         for name, field in fields_used.items():
             drawn = generator.integers(len(words), size=generator.integers(*lengths))
             cells[name] = field.fake(generator, [words[each] for each in drawn], values)
             values, _ = parse_cells("A made-up row", fields, cells, with_targets=True)
-        rows.append(Row(fields, values, number))
-    return rows
+        for own in arranger.rows(values) if arranger else [values]:
+            rows.append(Row(fields, own, len(rows)))
+    return rows[:count]
 
 
 def rows_for(
     model: Model, count: int, seed: int = 0, lengths: tuple[int, int] = (6, 14)
 ) -> list[Row]:
-    return fake_rows(model.fields, model.tokenizer, count, seed, lengths)
+    return fake_rows(model.fields, model.tokenizer, count, seed, lengths, model.task.arranger)
 
 
 def examples_for(

@@ -14,6 +14,7 @@ from plait.config.overrides import looks_like_setting, split
 from plait.config.plugin_keys import field_names
 from plait.config.schema import DataConfig
 from plait.console import say
+from plait.contract.conversion import HeadKind
 from plait.contract.rows import Row
 from plait.errors import require
 from plait.model.inputs import input_names, row_of
@@ -60,20 +61,26 @@ def reading_for(predictor: Predictor, data: DataConfig, needs_targets: bool) -> 
     """Read as training did: by the same columns, where the file has them."""
     model = predictor.model
     fields, columns = model.fields, model.blueprint.columns
+    if model.head_kind is HeadKind.VECTOR and not needs_targets:
+        # Of a file like its training data, the user has to say which column is meant.
+        return Reading(
+            data, model.input_fields, None, False, may_pair=bool(columns or predictor.pairs)
+        )
     wanted = fields if needs_targets else input_names(fields)
     remembered = {name: columns[name] for name in wanted if name in columns}
     may_pair = not columns and predictor.pairs is not False and len(input_names(fields)) > 1
-    return Reading(data, fields, None, needs_targets, remembered, may_pair, model.blueprint.labels)
+    reading = Reading(data, fields, None, needs_targets, remembered, may_pair, model.labels)
+    return dataclasses.replace(reading, arranger=model.task.arranger) if needs_targets else reading
 
 
 def cells_for_each(predictor: Predictor, predicting: bool) -> int:
     """How many arguments, or parts of a line, make one input."""
-    required = len(input_names(predictor.model.fields, required=True)) if predicting else 1
+    required = len(input_names(predictor.model.input_fields, required=True)) if predicting else 1
     return max(required, 2 if predictor.pairs else 1)
 
 
 def rows_from_texts(texts: list[str], predictor: Predictor, width: int) -> list[Row]:
-    fields = predictor.model.fields
+    fields = predictor.model.input_fields
     groups = [[text] for text in texts]
     if width == 1:
         require(

@@ -72,7 +72,7 @@ def _in_order(labels: Mapping[str, str]) -> tuple[str, ...]:
 
 def reading_of(config: Config) -> Reading:
     task, options = tasks.configure(config.task)
-    return Reading(config.data, task.fields_for(options), task.group_by)
+    return Reading(config.data, task.fields_for(options), task.group_by, arranger=task.arranger)
 
 
 def uses_sample(data: DataConfig) -> bool:
@@ -192,6 +192,8 @@ def require_compatible(
             f"{listing(labels.get(name, ())) or 'none'}. Correct it, or train with rows that have "
             f"it. {advice}".rstrip()
         )
+    if reading.arranger:  # a model that learned from one shape may be scored on another
+        return
     found = len(texts_in(split.columns, reading.fields))
     held = {1: "single texts", 2: "pairs"}.get(found, f"{found} texts in a row")
     require(

@@ -123,6 +123,7 @@ def load_split(shards: Sequence[Shard], reading: Reading) -> Split:
         [getattr(reading.data, key) for key in READING_KEYS],
         [fields, reading.group_by, reading.needs_targets, reading.is_version_1],
         [reading.data.columns, reading.remembered, reading.may_pair],
+        reading.arranger and source_of(type(reading.arranger)),
         name,  # the messages that are kept with the rows give it
     ]
 
@@ -164,7 +165,8 @@ class _Survey:
         self.last_layout: Layout | None = None
         self.notes: Counter[str] = Counter()
         self.content = hashlib.sha256()
-        self.blank = set(reading.texts)  # fields that have had no text so far
+        # Fields that have had no text so far. An arranger's rows need not have its columns' fields.
+        self.blank = set() if reading.arranger else set(reading.texts)
         self.pieces = self.sources = 0
 
     def add(self, entry: Entry) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
@@ -196,9 +198,13 @@ class _Survey:
                 sources.append(entry.layout.source)
                 return
         self.layouts.append((layout, [entry.layout.source]))
-        first = self.layouts[0][0].columns
+        first, shape = self.layouts[0][0].columns, self.layouts[0][0].shape
         require(
-            texts_in(first, self.fields) == texts_in(layout.columns, self.fields),
+            layout.shape == shape,
+            f"{entry.where}: this file holds {layout.shape}, and an earlier one {shape}.",
+        )
+        require(
+            shape or texts_in(first, self.fields) == texts_in(layout.columns, self.fields),
             f"{entry.where}: some of these files hold pairs of texts and others do not.",
         )
         require_same_label_columns(entry.where, layout.columns, first, self.fields)

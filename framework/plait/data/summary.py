@@ -65,6 +65,8 @@ def _layouts(split: Split) -> Iterator[str]:
             indent = "    "
         if layout["form"]:
             yield f"{indent}read as {layout['form']}"
+        if layout["shape"]:
+            yield f"{indent}it holds {layout['shape']}"
         roles = ", ".join(
             f"{name} = [{listing(column, 40)}]"
             if isinstance(column, list)

@@ -32,10 +32,22 @@ HALF_NAMES = [first for first, _ in PAIR_NAMES if first not in TEXT_NAMES]
 SURE_LABELS = ("label", "labels", "goldlabel", "标签")  # unlike "target" or "category"
 
 
+Columns = dict[str, int | list[int]]
+"""For each field that a table holds, the position of its column, or of its several."""
+
+
+def named_columns(source: str, table: Table, sample: Sequence[Record], reading: Reading) -> Columns:
+    """Only those that the user has chosen, and those that the model was trained on."""
+    search = _Search(source, table, sample, reading)
+    search.take_chosen()
+    if not search.chosen and reading.remembers_names:
+        search.take_remembered()
+    return {**search.found, **search.several}
+
+
 def choose_columns(
     source: str, table: Table, sample: Sequence[Record], reading: Reading
-) -> dict[str, int | list[int]]:
-    """For each field that the table holds, the position of its column, or of its several."""
+) -> Columns:
     if table.is_arranged:
         return dict(zip([reading.texts[0], *reading.targets], (0, 1), strict=False))
     search = _Search(source, table, sample, reading)
@@ -54,7 +66,7 @@ def choose_columns(
     if table.header is False and reading.data.header is None and not table.has_word_rows:
         values = {name: search.values[column] for name, column in search.found.items()}
         refuse_unseen_header(f"{source}, line {sample[0].line}", values, reading)
-    found: dict[str, int | list[int]] = {**search.found, **search.several}
+    found: Columns = {**search.found, **search.several}
     return {name: found[name] for name in reading.fields if name in found}
 
 

@@ -12,6 +12,7 @@ from plait.contract.rows import Row
 from plait.contract.saved_lists import saved_list
 from plait.errors import PlaitError
 from plait.sources.added_columns import nested_columns, with_columns
+from plait.sources.arranging import arranged_columns
 from plait.sources.columns import choose_columns
 from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
     unused: list[str]  # the names of the other columns
     form: str
     source: str
+    shape: str = ""  # what a task's arranger took it for
 
 
 class Entry(NamedTuple):
@@ -40,7 +42,8 @@ class MissingValue(PlaitError):
 
 
 def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
-    named = table.names == ["text"]  # nothing to work out, so standard input is not kept waiting
+    # With nothing to work out, standard input is not kept waiting.
+    named = table.names == ["text"] and not reading.arranger
     sample, table = ([], table) if named else _peeked(table)
     if not named and not sample:
         return
@@ -50,7 +53,10 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
     may_hold_words = sample and (reading.per_word or table.has_word_rows)
     if may_hold_words:
         table = with_usual_names(source, table, sample, reading)
-    columns = choose_columns(source, table, sample, reading)
+    if reading.arranger:
+        columns, shape = arranged_columns(source, table, sample, reading)
+    else:
+        columns, shape = choose_columns(source, table, sample, reading), ""
     if may_hold_words and (sentences := by_sentence(source, table, sample, columns, reading)):
         sample, table = _peeked(sentences)
     columns = {
@@ -62,7 +68,8 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: [table.names[n] for n in column] if isinstance(column, list) else table.names[column]
         for name, column in columns.items()
     }
-    layout = Layout(titles, table.header, _unused(table, columns, nested), table.form, source)
+    unused = _unused(table, columns, nested)
+    layout = Layout(titles, table.header, unused, table.form, source, shape)
     parsers = {
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()
@@ -93,7 +100,8 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             table.decimal_comma,
             not reading.is_version_1,
         )
-        yield Entry(Row(reading.fields, values, 0, record.follows), where, layout, inside, notes)
+        for own in reading.arranger.rows(values) if reading.arranger else [values]:
+            yield Entry(Row(reading.fields, own, 0, record.follows), where, layout, inside, notes)
 
 
 def _peeked(table: Table) -> tuple[list[Record], Table]:
@@ -114,7 +122,10 @@ def _unused(table: Table, columns: dict[str, Any], nested: Iterable[str]) -> lis
 
 def _cell(table: Table, record: Record, column: int | list[int]) -> Any:
     if isinstance(column, list):
-        return {table.names[each]: _cell(table, record, each) for each in column}
+        titles = [table.names[each] for each in column]
+        if len(set(titles)) < len(titles):
+            titles = [f"{title} {place}" for title, place in zip(titles, column, strict=True)]
+        return dict(zip(titles, map(record.cell, column), strict=True))
     return record.cell(column)
 
 

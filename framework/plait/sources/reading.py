@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from plait.config.schema import DataConfig
+from plait.contract.arranger import Arranger
 from plait.contract.column_names import (
     HEADER_NAMES,
     SEARCH_NAMES,
@@ -29,6 +30,7 @@ class Reading:
     may_pair: bool = False  # so any other column of text could be a second text
     labels: tuple[str, ...] = ()  # those that the model knows, by which its tagged input is told
     is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
+    arranger: Arranger | None = None  # only where targets are read
     left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason, for the summary
 
     def __post_init__(self) -> None:

@@ -8,9 +8,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from plait.config.schema import SPLITS, DataConfig
 from plait.console import say
+from plait.contract.texts import TEXTS
 from plait.errors import PlaitError, listing, require, suggest
 from plait.sources.added_columns import with_partitions
+from plait.sources.beir import Collection, collection_at, read_collection
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
@@ -93,13 +96,35 @@ def _documents_hash(files: list[Path]) -> str:
     return hashlib.sha256(repr(contents).encode()).hexdigest()
 
 
+def _read_collection(
+    name: str, collection: Collection, whole_corpus: bool, reading: Reading
+) -> Iterator[Entry]:
+    table = read_collection(collection, reading.data.encoding, whole_corpus)
+    return entries_of(name, table, reading)
+
+
+def _collection_shard(path: Path, collection: Collection, whole_corpus: bool) -> Shard:
+    """Its splits share their documents, so only the judgements tell them apart."""
+    read = partial(_read_collection, str(path), collection, whole_corpus)
+    identity = partial(_collection_hash, collection, whole_corpus)
+    return Shard(str(path), read, cache(identity), 0, frozenset([_source(collection.judgements)]))
+
+
+def _collection_hash(collection: Collection, whole_corpus: bool) -> str:
+    return f"{_documents_hash(list(collection))} {whole_corpus}"
+
+
 def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
     """The files behind a path, folder, glob or list of them, each once."""
     patterns = named if isinstance(named, list) else [named]
     require(patterns and all(patterns), f"{key} is empty. Name a file, a folder or a glob.")
     shards: dict[Path, Shard] = {}
     for pattern in map(str, patterns):
-        folder, files = Path(pattern).expanduser(), _expand(key, pattern, reading)
+        folder, split = Path(pattern).expanduser(), key.removeprefix("data.")
+        if split in SPLITS and (found := reading.arranger and collection_at(folder, split)):
+            shards[found.judgements.resolve()] = _collection_shard(folder, found, split != "train")
+            continue
+        files = _expand(key, pattern, reading)
         may_be_labels = folder.is_dir() and not reading.is_version_1
         if may_be_labels and (texts := documents_in(folder, files, reading)):
             if loose := sorted(path.name for path in set(files) - set(texts)):
@@ -113,6 +138,13 @@ def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
         else:
             shards |= {path.resolve(): file_shard(path) for path in files}
     return list(shards.values())
+
+
+def require_files(key: str, named: Any) -> None:
+    """A quick look, before it is known how they are to be read."""
+    for pattern in map(str, named if isinstance(named, list) else [named]):
+        if not Path(pattern).expanduser().is_dir():
+            _expand(key, pattern, Reading(DataConfig(), TEXTS))
 
 
 def absolute(named: Any) -> Any:

@@ -14,6 +14,10 @@ def refuse_unseen_header(where: str, values: dict[str, list[str]], reading: Read
     # A header that is answered as an input puts every answer beside the wrong row.
     if reading.texts[0] in values and (reading.may_pair or reading.remembers_names):
         _refuse_likely_header(where, _short_first(values[reading.texts[0]]), "a short text")
+    elif reading.arranger:  # it may have taken the texts by their order alone
+        suspects = [_short_first(values[name]) for name in reading.texts if name in values]
+        if all(suspects):
+            _refuse_likely_header(where, next(iter(suspects), None), "a short text")
 
 
 def _lone_first(labels: list[str]) -> str | None:
