@@ -15,7 +15,7 @@ from plait.config.overrides import split as split_override
 from plait.config.schema import Config, DataConfig
 from plait.console import muted, say
 from plait.contract.batch import Records
-from plait.contract.texts import TEXTS
+from plait.contract.conversion import HeadKind
 from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, reading_of, require_compatible
 from plait.data.examples import prepare_examples
@@ -29,15 +29,17 @@ from plait.files import read_json
 from plait.interop.opening import load
 from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
-from plait.run.baseline import has_linear_baseline, linear_scores
+from plait.model.transfer import with_task
+from plait.run.baseline import bm25_scores, has_linear_baseline, linear_scores
 from plait.run.defaults import choose_micro_batch
 from plait.run.page import write_page
 from plait.run.resuming import saved_config
 from plait.run.scores_table import score_lines, score_table
-from plait.sources.reading import Reading
+from plait.sources.shards import require_files
 
 EVALUATION_KEYS = (
     "data.",
+    "task",
     "batch_size",
     "micro_batch_size",
     "micro_batch_tokens",
@@ -55,12 +57,14 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE", help="where to write report.html")
     parser.add_argument("--no-report", action="store_true", help="print the scores alone")
     options = parser.parse_intermixed_args(arguments)
-    config = compose(request_of(options))
+    request = request_of(options)
+    config = compose(request)
     for key, _ in map(split_override, options.overrides):
         require(
             key.startswith(EVALUATION_KEYS),
             f"plait evaluate does not take {key}: the model settles it.",
         )
+        require(not key.startswith("task.") or request.sets("task"), f"{key} needs task= too.")
     given = config.data.test or config.data.validation or (config.data.hub and "test")
     require(given, "Name the data to score, with data.test=FILE.")
     require(
@@ -73,7 +77,7 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         return
     named = dataclasses.replace(config.data, test=given, validation=None)
     if named.hub is None:  # a mistyped name is refused before the model is fetched
-        find_shards(Reading(named, TEXTS))
+        require_files("data.test", given)
     with joining(config.trainer) as world:
         predictor = load(
             options.model,
@@ -82,6 +86,8 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             max_length=named.max_length,
             windows=named.windows,
         )
+        if request.sets("task"):
+            predictor = _under_task(predictor, config, options.overrides)
         (metrics, records), split = _scores(predictor, named, config, world)
     if world.rank:
         return
@@ -93,19 +99,33 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
                 say(f"{seen:,} of these texts also stand in training, which flatters the scores.")
         else:
             say("To see what TF-IDF and a linear model score, name its rows with data.train=FILE.")
+    if config.linear_baseline:
+        metrics |= bm25_scores(task, split)
     folder = RunFolder(options.model)
     scored = folder.model if folder.model.is_dir() else options.model
     say("\n".join(score_lines({str(scored): metrics})))
+    for line in task.remarks(metrics):
+        say(f"  {line}")
     print_json(metrics)
     if not options.no_report:
         _report(options.report, predictor, config, split, metrics, records)
 
 
+def _under_task(predictor: Predictor, config: Config, overrides: list[str]) -> Predictor:
+    """Such as any encoder under `task=embedding`. Options that are not named stay as saved."""
+    named = {"name", *(key.removeprefix("task.") for key, _ in map(split_override, overrides))}
+    options = {key: value for key, value in config.task.items() if key in named}
+    return Predictor(with_task(predictor.model, options), predictor.name)
+
+
 def _scores(
     predictor: Predictor, named: DataConfig, config: Config, world: World
 ) -> tuple[Scored, Split]:
-    predictor.require_head()
     model = predictor.model
+    if model.recipe:
+        predictor.require_pooling()
+    if model.head_kind is not HeadKind.VECTOR:
+        predictor.require_head()
     split = _read(predictor, named, "test")
     examples = prepare_examples(split, model.task)
     trim_cache()

@@ -4,6 +4,7 @@ Each is stored as JSON of its own, so no example's keys or types are taken from 
 """
 
 import dataclasses
+import itertools
 import json
 import os
 import random
@@ -16,6 +17,7 @@ from typing import Any
 import datasets
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from plait.console import progress_bar
 from plait.contract.rows import Example, Row, sequences_of
@@ -42,6 +44,17 @@ class Examples:
     def take(self, numbers: Sequence[int]) -> list[Example]:
         stored = self.dataset.data.fast_gather(numbers)[0].to_pylist() if len(numbers) else []
         return list(json.loads(f"[{','.join(stored)}]"))
+
+    def take_with(self, companions: Tensor, numbers: Sequence[int]) -> list[Example]:
+        """Each with the examples at the places that its row of `companions` lists."""
+        places = companions[list(numbers)]
+        others = iter(self.take(places[places >= 0].tolist()))
+        return [
+            example | {"companions": list(itertools.islice(others, count))}
+            for example, count in zip(
+                self.take(numbers), (places >= 0).sum(1).tolist(), strict=True
+            )
+        ]
 
     def sample(self, whole: bool) -> Iterator[Example]:
         """All the examples or, unless they must be `whole`, a fixed draw from a large corpus."""

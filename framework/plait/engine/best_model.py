@@ -1,11 +1,13 @@
 """model/, which is only ever replaced by a model that scored better on the same rows."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import WeightAveraging
 
+from plait.console import say
 from plait.contract.task import is_minimised
 from plait.data.examples import Examples
 from plait.engine.memory import release_freed_memory
@@ -20,7 +22,7 @@ from plait.model.weights import portable
 class BestModel(pl.Callback):
     """It runs before a user's callbacks, which may swap other weights in just to be scored."""
 
-    def __init__(self, module: Module, examples: Examples) -> None:
+    def __init__(self, module: Module, examples: Mapping[str, Examples]) -> None:
         self.module, self.examples, self.path = module, examples, module.folder.model
         self.monitor = module.monitor
         self.minimise = is_minimised(module.model.task, self.monitor)
@@ -39,14 +41,41 @@ class BestModel(pl.Callback):
         ]
 
     def on_train_start(self, trainer: pl.Trainer, _: Any) -> None:
+        is_continued = self.path.exists()
+        self.module.world.gather(None)  # everyone has looked before anyone saves
+        if self.module.model.task.scores_start and self.module.state.step == 0:
+            self._score_start(may_keep=not is_continued)
+        if is_continued:
+            self._score_saved()
+
+    def _score_start(self, may_keep: bool) -> None:
+        """A pretrained model goes to model/ as it is, so that no run leaves a worse one."""
+        module, config, state = self.module, self.module.config, self.module.state
+        scores = self._metrics("validation")
+        require(
+            scores.get(self.monitor) is not None,
+            f"The validation data gives no {self.monitor}, so no model could be chosen. "
+            + " ".join(module.model.task.remarks(scores)),
+        )
+        state.start = {"validation": scores}
+        if "test" in self.examples and config.score_test:
+            state.start["test"] = self._metrics("test")
+        say(f"before training: validation {self.monitor} {scores[self.monitor]:.4f}")
+        if config.is_pretrained and may_keep:
+            limit = config.trainer.limit_val_batches
+            self.to_beat = self.standing(scores) if limit is None else self._scored(limit)
+            state.best = self.to_beat
+            if module.world.rank == 0:
+                self._save()
+        module.model.train()
+
+    def _score_saved(self) -> None:
         """Score the model that an earlier start left.
 
         The checkpoint's record of it will not do: the model is newer if a crash fell between the
         two writes, and the rows that are scored may have changed with the settings.
         """
         module, state = self.module, self.module.state
-        if not self.path.exists():
-            return
         model, own = module.model, portable(module.model.state_dict())
         require(
             read_json(self.path / "model.json").get("labels") == list(model.blueprint.labels),
@@ -65,10 +94,12 @@ class BestModel(pl.Callback):
             state.best = self.to_beat
 
     def _scored(self, limit: int | float | None) -> list[float]:
-        module = self.module
+        return self.standing(self._metrics("validation", limit))
+
+    def _metrics(self, split: str, limit: int | float | None = None) -> dict[str, Any]:
+        module, examples = self.module, self.examples[split]
         with module.trainer.precision_plugin.forward_context():
-            metrics, _ = score(module.model, self.examples, module.world, module.config, limit)
-        return self.standing(metrics)
+            return score(module.model, examples, module.world, module.config, limit).metrics
 
     def on_validation_epoch_start(self, trainer: Any, _: Any) -> None:
         """Until its first update an average is the untrained model. Have it be the present one."""

@@ -89,6 +89,7 @@ def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
         "weights": module.model.state_dict(),
         "optimizer": trainer.optimizers[0].state_dict(),
         "lanes": {lane: state for part in lanes for lane, state in part.items()},
+        "companions": module.companions,  # the starting model may have chosen them
         "state": dataclasses.asdict(module.state),
         "global_step": module.state.step,
         "lightning": _states(module),

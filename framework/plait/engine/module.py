@@ -38,6 +38,7 @@ class Module(pl.LightningModule):
             plan.layers,
             plan.unreached,
         )
+        self.companions = plan.companions
         self.validation_split = plan.examples["validation"].split
         self.world, self.folder, self.state = world, folder, state
         self.lanes = Lanes(world)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from plait.config.schema import Config
 from plait.data.corpus import Corpus
 from plait.data.examples import Examples
@@ -18,6 +20,7 @@ class Plan:
     corpus: Corpus
     examples: Mapping[str, Examples]  # by split
     batches: BatchPlan  # of training, unless that is a stream
+    companions: Tensor | None  # of each training example, as the task chose them
     steps: int
     validation_interval: int  # in steps
     monitor: str

@@ -50,16 +50,23 @@ class Scorer:
             for name, record in output.records.items():
                 self.records[name].append(record.cpu())
 
-    def finish(self, split: Split, tune: bool = False) -> Scored:
-        """The same on every process. A score that is undefined or not finite is None."""
-        own = {name: torch.cat(parts) for name, parts in self.records.items()}
+    def gather(self, split: Split) -> tuple[dict[str, float], Records]:
+        """Each loss's mean, and the records. They are the same on every process."""
+        own = {name: torch.cat(self.records.pop(name)) for name in list(self.records)}
         totals, records = zip(*self.world.gather((self.totals, own)), strict=True)
         losses = {}
         for name in totals[0]:
             total, count = map(sum, zip(*(each[name] for each in totals if each), strict=True))
             losses[name] = total / count if count else 0.0
-        tensors = {name: torch.cat([each[name] for each in records if each]) for name in records[0]}
-        task, head, joined = self.model.task, self.model.head, Records(tensors, split)
+        first, *others = [each for each in records if each] or [own]
+        if others:
+            first = {name: torch.cat([each[name] for each in (first, *others)]) for name in first}
+        return losses, Records(first, split)
+
+    def finish(self, split: Split, tune: bool = False) -> Scored:
+        """A score that is undefined or not finite is None."""
+        task, head = self.model.task, self.model.head
+        losses, joined = self.gather(split)
         weights = task.loss_weights(1.0)
         loss = sum(each * weights.get(name, 1) for name, each in losses.items())
         if tune and math.isfinite(loss):
@@ -96,6 +103,12 @@ def limited(steps: int, limit: int | float | None) -> int:
 def score(
     model: Model, examples: Examples, world: World, config: Config, limit: int | float | None = None
 ) -> Scored:
+    return evaluated(model, examples, world, config, limit).finish(examples.split)
+
+
+def evaluated(
+    model: Model, examples: Examples, world: World, config: Config, limit: int | float | None = None
+) -> Scorer:
     plan = evaluation_plan(model, examples, config.batch_size)
     steps = limited(plan.steps_per_epoch, limit)
     collate = collator_for(model.task, False, config, world)
@@ -105,4 +118,4 @@ def score(
         for step in range(steps):
             scorer.update(collate(plan[step]).to(world.device))
             bar.advance(job)
-    return scorer.finish(examples.split)
+    return scorer

@@ -11,6 +11,7 @@ class RunState:
     tokens: int = 0
     seconds: float = 0.0  # spent on steps and their loading, not on validation or saving
     first_loss: float | None = None  # before any update
+    start: dict[str, dict[str, Any]] = field(default_factory=dict)  # scores before any, by split
     losses: list[list[float]] = field(default_factory=list)  # [step, mean loss since the last]
     validations: list[dict[str, Any]] = field(default_factory=list)  # single numbers only
     limits: list[float | None] = field(default_factory=list)  # each one's limit_val_batches

@@ -78,7 +78,8 @@ class Validator(pl.Callback):
             say(f"Stopping early: {reason}.")
             trainer.should_stop = True
 
-        if state.best != before or trainer.should_stop or self.is_done():
+        is_first = len(state.validations) == 1
+        if is_first or state.best != before or trainer.should_stop or self.is_done():
             self.checkpointer.save()
         self.write_history()
         self.checkpointer.between_steps()

@@ -12,10 +12,11 @@ from plait.console import command
 from plait.contract.field import has_targets
 from plait.contract.task import is_minimised
 from plait.engine.plan import Plan
-from plait.run.baseline import PREFIX
+from plait.run.baseline import BM25, PREFIX, START
 
 # Shares of the loss of a model that ignores its input, at which training ends.
 LEARNED_LITTLE, LEARNED_MOST = 0.85, 0.5
+RIVALS = {PREFIX: ("TF-IDF and a linear model", "theirs"), BM25: ("BM25", "BM25's")}
 SMALL_WIDTH = 384  # of the models to suggest
 MODELS = {
     "Chinese": "google-bert/bert-base-chinese",
@@ -33,16 +34,23 @@ def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
     scores, name, task = metrics["validation"], plan.monitor, plan.model.task
     if not has_targets(task.fields):
         return []
-    if f"{PREFIX}{name}" not in scores:
+    if not any(prefix + name in scores for prefix in (*RIVALS, START)):
         name = next(iter(task.metrics), name)
-    own, linear = scores.get(name), scores.get(PREFIX + name)
+    own = scores.get(name)
     sign = -1 if is_minimised(task, name) else 1
     lines = []
-    if own is not None and linear is not None and sign * own < sign * linear:
-        lines.append(
-            f"This model loses to TF-IDF and a linear model: its validation {name} is {own:.4f}, "
-            f"and theirs is {linear:.4f}."
-        )
+    if metrics["best_step"] == 0:
+        return [
+            f"No step beat the starting model's validation {plan.monitor}, so model/ holds that.",
+            _other_rates(asked, plan, (0.1, 0.3, 3)),
+        ]
+    for prefix, (rival, whose) in RIVALS.items():
+        other = scores.get(prefix + name)
+        if own is not None and other is not None and sign * own < sign * other:
+            lines.append(
+                f"This model loses to {rival}: its validation {name} is {own:.4f}, and {whose} is "
+                f"{other:.4f}."
+            )
     blind = scores.get(f"baseline_{name}")
     if own is not None and blind is not None and sign * own <= sign * blind + 1e-9 < 1:
         lines.append(f"Its validation {name} is no better than that of ignoring the text.")
@@ -73,7 +81,11 @@ def _other_model(asked: Config, plan: Plan) -> str:
         model = ["encoder=pretrained", f"encoder.path={MODELS[_language(plan)]}"]
         kept = _arguments(asked, _OF_THE_ENCODER)
         return f"Start from a stronger encoder: {command('train', *model, *kept)}"
-    rates = ",".join(f"{(plan.config.optim.lr or 0) * each:.1g}" for each in (0.3, 1, 3))
+    return _other_rates(asked, plan, (0.3, 1, 3))
+
+
+def _other_rates(asked: Config, plan: Plan, factors: tuple[float, ...]) -> str:
+    rates = ",".join(f"{(plan.config.optim.lr or 0) * each:.1g}" for each in factors)
     kept = _arguments(asked, re.compile(r"optim\.lr"))
     return f"Try other rates: {command('train', '-m', *kept, f'optim.lr={rates}')}"
 

@@ -1,4 +1,4 @@
-"""What a linear model on TF-IDF scores on the same rows. The task fits it, and it is cached."""
+"""What TF-IDF or BM25 scores on the same rows. The task works it out, and it is cached."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from plait.files import read_json, write_json
 from plait.source_code import source_of
 
 MOST_ROWS, MOST_CHARACTERS = 100_000, 5_000_000  # of training, that the task is given
-PREFIX = "linear_"
+PREFIX, BM25, START = "linear_", "bm25_", "start_"
 
 
 def has_linear_baseline(task: Task) -> bool:
@@ -36,6 +36,23 @@ def linear_scores(task: Task, train: Split, held_out: Sequence[Split]) -> list[d
     key: list[Any] = [[each.fingerprint for each in (train, *held_out)], task.spec.labels]
     key += [source_of(type(task)), [getattr(task.config, n, None) for n in task.scoring_options]]
     return list(read_json(cached("baselines", key, build) / "scores.json"))
+
+
+def bm25_scores(task: Task, split: Split) -> dict[str, Any]:
+    if type(task).bm25_scores is Task.bm25_scores:
+        return {}
+
+    def build(folder: Path) -> None:
+        with progress_bar() as bar:
+            bar.add_task("Searching with BM25", total=None, detail="")
+            write_json(folder / "scores.json", prefixed(BM25, task, task.bm25_scores(split)))
+
+    key = [BM25, split.fingerprint, source_of(type(task))]
+    return dict(read_json(cached("baselines", key, build) / "scores.json"))
+
+
+def prefixed(prefix: str, task: Task, scores: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: scores[name] for name in task.metrics if name in scores}
 
 
 def _sample(train: Split) -> list[Row]:

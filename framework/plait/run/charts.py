@@ -7,7 +7,7 @@ import numpy as np
 from plait.contract.review import Chart
 from plait.engine.plan import Plan
 from plait.engine.state import RunState
-from plait.run.baseline import PREFIX
+from plait.run.baseline import BM25, PREFIX
 
 MOST_POINTS, MOST_MARKED = 150, 30
 
@@ -19,13 +19,15 @@ def curves(plan: Plan, state: RunState, scores: dict[str, Any]) -> list[Chart]:
     charts = []
     for name in list(dict.fromkeys(["loss", *drawable]))[:2]:
         lines: dict[str, Any] = {}
-        lines["validation"] = [(n["step"], n[name]) for n in state.validations if name in n]
+        scored = [state.start.get("validation", {}) | {"step": 0}, *state.validations]
+        lines["validation"] = [(n["step"], n[name]) for n in scored if n.get(name) is not None]
         note = "At each validation."
         if name == "loss":
             note = "Training's includes any dropout and smoothing."
             parts = np.array_split(np.array(state.losses), min(len(state.losses), MOST_POINTS))
             lines["training"] = [part.mean(0).tolist() for part in parts]
-        levels = {"TF-IDF": scores.get(PREFIX + name), "baseline": scores.get(f"baseline_{name}")}
+        prefixes = {"TF-IDF": PREFIX, "BM25": BM25, "baseline": "baseline_"}
+        levels = {title: scores.get(prefix + name) for title, prefix in prefixes.items()}
         guide = next((title for title, level in levels.items() if level is not None), "")
         if guide:
             lines[guide] = [(0, levels[guide]), (state.step, levels[guide])]

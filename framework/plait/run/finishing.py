@@ -15,7 +15,7 @@ from plait.engine.scoring import Scored, score
 from plait.files import write_json
 from plait.model.folder import load_weights
 from plait.run.advice import advise
-from plait.run.baseline import has_linear_baseline, linear_scores
+from plait.run.baseline import START, bm25_scores, has_linear_baseline, linear_scores, prefixed
 from plait.run.predictions import write_predictions
 from plait.run.refit import is_refitted, refit, undo_refit
 from plait.run.report import print_report, write_report
@@ -48,7 +48,8 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
     kept = scored("validation") if wanted else None
     validation = kept.metrics if kept else last
     review = task.review(model.head, kept.records, validation) if kept else []
-    metrics = {"step": state.step, "best_step": best_step, "train": _training(plan, module)}
+    metrics: dict[str, Any] = {"step": state.step, "best_step": best_step}
+    metrics["train"] = _training(plan, module)
     metrics |= {"validation": validation, "validation_last": last}
     if world.rank == 0:
         with forward():
@@ -69,6 +70,10 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
         if "refit" in metrics:  # the sample answers are of held-out rows
             load_weights(model, folder.scored_model)
         _add_linear_scores(plan, metrics)
+        for name in filter(metrics.__contains__, ("validation", "test")):
+            metrics[name] = metrics[name] | prefixed(START, task, state.start.get(name, {}))
+            if config.linear_baseline:
+                metrics[name] |= bm25_scores(task, plan.corpus.splits[name])
         advice = advise(asked, plan, metrics)
         write_report(folder, plan, state, metrics, review, advice)
         write_json(folder.metrics, metrics)

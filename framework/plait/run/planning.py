@@ -3,6 +3,7 @@
 import gc
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from plait.data.summary import summarise
 from plait.engine.optim import Layers, layers_of
 from plait.engine.plan import Plan
 from plait.engine.probe import probe
+from plait.engine.processes.world import World
 from plait.engine.scoring import evaluation_plan, limited
 from plait.errors import listing, require
 from plait.interop.opening import open_model
@@ -32,13 +34,14 @@ from plait.run.blueprints import (
     restored_blueprint,
     suited_blueprint,
 )
+from plait.run.companions import find_companions
 from plait.run.first_weights import Checkpoint, fill, honest_source
 
-CPU = torch.device("cpu")
+ALONE = World(torch.device("cpu"))
 
 
-def make_plan(config: Config, checkpoint: Checkpoint = None, device: torch.device = CPU) -> Plan:
-    """`device` is where a new head may be solved. The plan's model is on the CPU."""
+def make_plan(config: Config, checkpoint: Checkpoint = None, world: World = ALONE) -> Plan:
+    """The `world` lends its device to the task's preparations. The plan's model is on the CPU."""
     source = blueprint = None
     if config.is_pretrained and not checkpoint:
         source = open_model(config.encoder["path"], config.encoder["revision"])
@@ -56,7 +59,7 @@ def make_plan(config: Config, checkpoint: Checkpoint = None, device: torch.devic
     options = {key: n for key, n in options.items() if config.task.get(key, n) is None}
     config = with_values(config, {"task": config.task | options})
     blueprint = replace(blueprint, task=config.task, columns=corpus.whole_train.columns)
-    plan = assemble(config, blueprint, corpus, source, checkpoint, device)
+    plan = assemble(config, blueprint, corpus, source, checkpoint, world)
     if source:
         del source
         gc.collect()  # its layers refer to themselves, and training has a use for their memory
@@ -69,7 +72,7 @@ def assemble(
     corpus: Corpus,
     source: Model | None,
     checkpoint: Checkpoint,
-    device: torch.device,
+    world: World,
 ) -> Plan:
     """The plan to train this model on these rows, from `source`, a `checkpoint` or nothing."""
     torch.manual_seed(config.seed)
@@ -77,10 +80,17 @@ def assemble(
     examples = _prepare(model, corpus, foreign=bool(source or config.tokenizer.path))
     train, is_version_1 = examples["train"], corpus.data_version == 1
     _mention_unused_tokens(config, model, train)
-    new = fill(model, config, source, checkpoint, train, None if is_version_1 else device)
+    new = fill(model, config, source, checkpoint, train, None if is_version_1 else world.device)
 
+    micro_batch_tokens = defaults.choose_micro_batch(config, blueprint)
+    config = replace(config, micro_batch_tokens=micro_batch_tokens)
+    if checkpoint:
+        companions = checkpoint.get("companions")
+    else:
+        companions = find_companions(model, train, config, world, bool(corpus.stream))
+    take = train.take if companions is None else partial(train.take_with, companions)
     lanes = model.task.carries_state(model.encoder)
-    batches = BatchPlan(train.take, len(train), config.batch_size, config.seed, lanes)
+    batches = BatchPlan(take, len(train), config.batch_size, config.seed, lanes)
     limit = limited(batches.steps_per_epoch, config.trainer.limit_train_batches)
     batches = replace(batches, limit=limit)
     # A stream counts as one epoch.
@@ -92,7 +102,6 @@ def assemble(
     chosen: dict[str, Any] = {
         "data.max_length": blueprint.max_length,
         "data.windows": blueprint.windows or config.data.windows,
-        "micro_batch_tokens": defaults.choose_micro_batch(config, blueprint),
         "tokenizer": defaults.choose_tokenizer(config),
         "optim.lr": defaults.choose_rate(config, recipe, model),
         "trainer.max_epochs": epochs,
@@ -118,6 +127,7 @@ def assemble(
         corpus=corpus,
         examples=examples,
         batches=batches,
+        companions=companions,
         steps=steps,
         validation_interval=interval or in_epochs,
         monitor=monitor,

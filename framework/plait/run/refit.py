@@ -73,7 +73,7 @@ def refit(first: Plan, made: int, records: Records, world: World, folder: RunFol
     config = replace(config, trainer=replace(config.trainer, max_time=None, num_sanity_val_steps=0))
     with muted():
         source = None if checkpoint else _source(first, folder)
-        plan = assemble(config, first.model.blueprint, corpus, source, checkpoint, world.device)
+        plan = assemble(config, first.model.blueprint, corpus, source, checkpoint, world)
         del source
     plan = replace(plan, steps=max(state.step, math.ceil(plan.steps * made / first.steps)))
 
@@ -99,7 +99,7 @@ def refit(first: Plan, made: int, records: Records, world: World, folder: RunFol
             with new_folder(folder.scored_model) as partial:
                 shutil.copytree(folder.model, partial, dirs_exist_ok=True)
         save_model(plan.model, folder.model, state.step)
-        folder.refit_checkpoint.unlink()
+        folder.refit_checkpoint.unlink(missing_ok=True)  # it has none if it made no step
     world.gather(None)
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from plait.contract.review import Table
-from plait.run.baseline import PREFIX
+from plait.run.baseline import BM25, PREFIX, START
 
-BASELINES = {"baseline_": "baseline", PREFIX: "TF-IDF"}
+BASELINES = {"baseline_": "baseline", PREFIX: "TF-IDF", START: "start", BM25: "BM25"}
 
 
 def spelled(value: float | None) -> str:
@@ -44,4 +44,6 @@ def score_table(splits: dict[str, dict[str, Any]], note: str) -> Table:
                 ]
     if any("baseline" in each for each in columns):
         note += " The baseline ignores the text."
+    if any(each.startswith("start") for each in columns):
+        note += " The start is the model before this run."
     return Table("Scores", note, ["", *columns], list(zip(names, *columns.values(), strict=True)))
