@@ -27,6 +27,7 @@ TASKS = [
     *("lm", "mlm", "classification", "regression", "token_classification"),
     *("multi_label", "question_answering"),
 ]
+SEARCH_TASKS = ["embedding", "reranking"]
 QUICK = [
     "batch_size=8",
     "data.max_length=24",
@@ -81,6 +82,8 @@ def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1)))
         "token_classification": "conll",
         "multi_label": "ndjson",
         "question_answering": "jsonl",
+        "embedding": "pairs.csv",
+        "reranking": "triples.csv",
     }
     for seed, (name, count) in enumerate(sizes):
         rows = list(sentences(count, seed))
@@ -106,6 +109,11 @@ def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1)))
             for words, topic in rows
         ]
         content["jsonl"] = [json.dumps(question_about(words, topic)) for words, topic in rows]
+        texts = [" ".join(words) for words, _ in rows]
+        pairs = [f"{' '.join(words[:3])} {topic},{' '.join(words)}" for words, topic in rows]
+        content["pairs.csv"] = ["query,positive", *pairs]
+        triples = [f"{pair},not {texts[number - 1]}" for number, pair in enumerate(pairs)]
+        content["triples.csv"] = ["query,positive,negative", *triples]
         for kind, lines in content.items():
             (folder / f"{name}.{kind}").write_text("\n".join(lines) + "\n")
     return {
@@ -167,7 +175,8 @@ def write(name, content):
 def reading(task="classification", **options):
     plugin = plait.tasks[task]
     columns = {name: options.pop(name) for name in plugin.fields if name in options}
-    return Reading(DataConfig(**options, columns=columns), plugin.fields, plugin.group_by)
+    data = DataConfig(**options, columns=columns)
+    return Reading(data, plugin.fields, plugin.group_by, arranger=plugin.arranger)
 
 
 def read(path, task="classification", **options):

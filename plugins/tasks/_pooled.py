@@ -17,6 +17,14 @@ from ._documents import (
 )
 from ._tuned_head import Loss, TunedHead, untuned
 
+IDENTITY = "torch.nn.modules.linear.Identity"
+
+
+def is_reranker(theirs: dict[str, Any]) -> bool:
+    """Whether a config.json asks `CrossEncoder` for the bare logit, as those for search do."""
+    newer = (theirs.get("sentence_transformers") or {}).get("activation_fn")
+    return str(newer or theirs.get("sbert_ce_default_activation_function")).endswith(".Identity")
+
 
 class PooledTask(Task):
     """A batch's `tokens` have a row for each window, and `targets["grid"]` says whose it is."""

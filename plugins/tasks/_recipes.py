@@ -22,3 +22,10 @@ def recipe_for(usual: Defaults, survey: Survey, choices: int) -> Defaults:
     elif choices >= MANY_CHOICES and survey.rows <= MANY_ROWS:
         recipe = recipe._replace(epochs=4)
     return recipe._replace(rate_factor=usual.rate_factor * min(max(1, bits / 2), 3.3))
+
+
+def search_recipe(usual: Defaults, survey: Survey) -> Defaults:
+    """A model that ranks well already has little to learn, and much to forget."""
+    if survey.continues:
+        return usual._replace(epochs=1, least_steps=100, most_epochs=10, rate_factor=0.3)
+    return usual

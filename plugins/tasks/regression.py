@@ -24,8 +24,9 @@ from plait import (
 )
 
 from . import _linear
+from ._correlations import correlations
 from ._documents import mean_of_windows
-from ._pooled import PooledTask
+from ._pooled import PooledTask, is_reranker
 from ._recipes import recipe_for
 from ._review import MISTAKES_NOTE, text_of, worst_rows
 from ._tuned_head import TunedHead
@@ -54,6 +55,7 @@ class Regression(PooledTask):
 
     fields = {**TEXTS, "label": Number()}
     metrics = {name: Metric(higher_is_better=True) for name in ("pearson", "spearman")}
+    takes_head_of = ("reranking",)
 
     @classmethod
     def recipe(cls, survey: Survey) -> Defaults:
@@ -106,7 +108,7 @@ class Regression(PooledTask):
 
     def score(self, head: ScaledHead, records: Records, losses: dict[str, float]) -> dict[str, Any]:
         targets = records["targets"].double()
-        metrics = _correlations(records["guesses"].double(), targets)
+        metrics = correlations(records["guesses"].double(), targets)
         if head.prior.any():
             metrics["baseline_loss"] = (targets - head.centre.item()).square().mean().item()
         return metrics
@@ -124,7 +126,7 @@ class Regression(PooledTask):
         found = (
             _linear.answers(n, lambda rows: model.predict(tfidf(rows)), values) for n in held_out
         )
-        return [_correlations(*map(torch.from_numpy, n)) | {"rows": len(train)} for n in found]
+        return [correlations(*map(torch.from_numpy, n)) | {"rows": len(train)} for n in found]
 
     def review(self, head: ScaledHead, records: Records, scores: dict[str, Any]) -> list[Section]:
         guesses = records["guesses"]
@@ -143,7 +145,7 @@ class Regression(PooledTask):
 
     @classmethod
     def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
-        return [] if len(labels) == 1 else None
+        return [] if len(labels) == 1 and not is_reranker(theirs) else None
 
     def exported_config(self) -> dict[str, Any]:
         return {"problem_type": "regression", "id2label": {0: "value"}, "label2id": {"value": 0}}
@@ -157,15 +159,3 @@ class Regression(PooledTask):
 
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['value']:.4g}"
-
-
-def _correlations(guesses: Tensor, targets: Tensor) -> dict[str, float | None]:
-    from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef  # slow to import
-
-    if len(guesses.unique()) < 2 or len(targets.unique()) < 2:
-        return {"pearson": None, "spearman": None}
-    standard = [(each - each.mean()) / each.std() for each in (guesses, targets)]
-    return {
-        "pearson": pearson_corrcoef(*standard).item(),
-        "spearman": spearman_corrcoef(guesses, targets).item(),
-    }

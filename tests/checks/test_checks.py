@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import plait
-from helpers import TASKS, untrained_model
+from helpers import SEARCH_TASKS, TASKS, untrained_model
 from plait import EncoderOutput
 from plait.checks import encoder as alone
 from plait.checks import pairing as together
@@ -19,7 +19,7 @@ from plait.checks.fakes import examples_for
 BUILT_IN = ["basic_rnn", "lstm", "gru", "bert", "modernbert", "mpnet", "transformers", *TASKS]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN + SEARCH_TASKS)
 def test_a_built_in_passes(name):
     plait.check(name, ["encoder.hidden_size=64"])
 
@@ -189,7 +189,13 @@ def reading_the_label(predict, encoder, head, rows, options):
     return [{"label": row.label} for row in rows if row.label]
 
 
+def centred(represent, *inputs):
+    vectors = represent(*inputs)
+    return vectors - vectors.mean(0) / 2
+
+
 BROKEN_TASKS = [
+    (together.check_two_phases, "embedding", "represent", centred, "cut into micro-batches"),
     (together.check_length, "classification", "prepare", uncut, "tokens for a long row"),
     (together.check_cache, "mlm", "prepare", reading_an_exempt_option, "reads mask_probability"),
     (together.check_cache, "lm", "prepare", keyed_by_numbers, "not strings"),

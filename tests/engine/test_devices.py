@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import plait
-from helpers import TASKS, Operations, train, untrained_model
+from helpers import SEARCH_TASKS, TASKS, Operations, train, untrained_model
 from plait import Transformer
 from plait.checks.fakes import batches_of, examples_for, rows_for
 from plait.model.precision import choose_precision
@@ -21,7 +21,7 @@ def step_on_meta(encoder, task, *overrides):
     return model.encoder
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASKS + SEARCH_TASKS)
 @pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert"])
 def test_a_step_stays_on_its_device_and_reads_nothing_back(encoder, task):
     assert step_on_meta(encoder, task).embedding.weight.grad.is_meta
@@ -45,7 +45,8 @@ def test_the_variable_length_kernel_gets_the_shapes_that_it_expects(encoder, tas
 
 
 @pytest.mark.parametrize(
-    ("encoder", "task"), [("basic_rnn", "lm"), ("bert", "mlm"), ("modernbert", "regression")]
+    ("encoder", "task"),
+    [("basic_rnn", "lm"), ("bert", "mlm"), ("modernbert", "regression"), ("bert", "embedding")],
 )
 def test_bf16_follows_float32(encoder, task, corpora, trained):
     half = train(

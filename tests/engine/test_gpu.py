@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import plait
-from helpers import SMALL, TASKS, assert_same_weights, train
+from helpers import SEARCH_TASKS, SMALL, TASKS, assert_same_weights, train
 from meddlers import meddle
 from plait.errors import RunFailed
+from replays import gradients_with_dropout
 
 pytestmark = pytest.mark.gpu
 GPU = "trainer.accelerator=cuda"
@@ -47,6 +48,18 @@ def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained,
     assert half.predict(inputs)
     vectors = half.encode(inputs).pooled_output, full.encode(inputs).pooled_output
     torch.testing.assert_close(*vectors, atol=0.05, rtol=0.05)
+
+
+@pytest.mark.parametrize("task", SEARCH_TASKS)
+def test_a_gpu_trains_the_search_model_that_a_cpu_does(task, corpora, trained):
+    common = "encoder.dropout=0", "optim.eps=1e-4", "micro_batch_size=3"
+    run = train("encoder=bert", *corpora[task], *common, GPU, "trainer.precision=32")
+    assert_same_weights(run.run_dir, trained("bert", task, *common).run_dir, 1e-3)
+
+
+def test_a_replay_on_a_gpu_has_the_same_dropout():
+    replayed, plain = gradients_with_dropout("bert", "cuda")
+    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("optim", ["adamw", "muon", "sgd"])

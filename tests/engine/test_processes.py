@@ -35,6 +35,9 @@ CASES = [
     ("bert", "token_classification", "task.crf=true"),
     ("bert", "multi_label"),
     ("bert", "question_answering"),
+    ("bert", "embedding"),
+    ("lstm", "embedding", "task.mine=2", "task.widths=[8]"),
+    ("bert", "reranking"),
 ]
 
 SCRIPT = """

@@ -7,7 +7,16 @@ import pytest
 import torch
 
 import plait
-from helpers import SMALL, TASKS, assert_same_weights, last_weights, process, train, write
+from helpers import (
+    SEARCH_TASKS,
+    SMALL,
+    TASKS,
+    assert_same_weights,
+    last_weights,
+    process,
+    train,
+    write,
+)
 from meddlers import meddle
 from plait.engine.divergence import FAR
 from plait.engine.optim import rate_share
@@ -57,7 +66,7 @@ def test_a_seed_gives_identical_files_tokenizer_included(corpora, monkeypatch, t
     assert models[0] == models[1] != models[2]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASKS + SEARCH_TASKS)
 @pytest.mark.parametrize("encoder", ["basic_rnn", "bert"])
 def test_batch_8_and_2_times_4_give_the_same_gradient(encoder, task, corpora):
     # One step of plain SGD moves each weight by exactly its gradient.
