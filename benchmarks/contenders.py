@@ -65,7 +65,11 @@ def plait_loop(case: dict[str, Any], turns: Turns) -> None:
         def on_train_batch_end(
             self, trainer: Any, module: Any, loss: Any, step: Any, _: int
         ) -> None:
-            turns.step(sum(sum(batch.tokens.lengths) for batch in step.batches))
+            if step.share is None:
+                turns.step(step.tokens)
+            else:  # a text that stands twice counts twice, as it does for the peer
+                (whole,) = step.batches
+                turns.step(sum(whole.tokens.lengths[n] for n in whole.targets["texts"].tolist()))
 
     globals()["Timer"] = Timer
     endless = [
@@ -172,6 +176,41 @@ def trainer_loop(case: dict[str, Any], turns: Turns) -> None:
         transformers.TrainingArguments(tempfile.mkdtemp(dir=Path(case["rows"]).parent), **options),
         train_dataset=InOrder(),
         processing_class=transformers.AutoTokenizer.from_pretrained(case["model"]),
+        callbacks=[Timer()],
+    ).train()
+
+
+def sentence_transformers_loop(case: dict[str, Any], turns: Turns) -> None:
+    """Its trainer, with in-batch negatives."""
+    import datasets
+    import sentence_transformers as peer
+    import transformers
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    steps = list(rows_of(case))
+
+    class Timer(transformers.TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            rows = steps[state.global_step - 1]
+            turns.step(sum(len(each["ids"]) for row in rows for each in (row, *row["others"])))
+
+    queries, positives = zip(*(row["texts"] for rows in steps for row in rows), strict=True)
+    pairs = datasets.Dataset.from_dict({"query": queries, "positive": positives})
+    model = peer.SentenceTransformer(case["model"], device=turns.device)
+    model.max_seq_length = 256
+    arguments = peer.SentenceTransformerTrainingArguments(
+        tempfile.mkdtemp(dir=Path(case["rows"]).parent),
+        per_device_train_batch_size=len(steps[0]),
+        max_steps=len(steps),
+        save_strategy="no",
+        use_cpu=turns.device == "cpu",
+        disable_tqdm=True,
+    )
+    peer.SentenceTransformerTrainer(
+        model,
+        arguments,
+        pairs.to_iterable_dataset(),  # which it does not shuffle
+        loss=MultipleNegativesRankingLoss(model),
         callbacks=[Timer()],
     ).train()
 

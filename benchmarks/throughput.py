@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 
+from encoding import compare_encoding
+from offline_corpus import write_pairs
 from plait.config.compose import Request, compose
 from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import BatchPlan
@@ -23,6 +25,7 @@ from plait.nn.products import PREFER_ONEDNN, project
 from plait.run.planning import make_plan
 
 ROUNDS = 8
+TINY = "google/bert_uncased_L-2_H-128_A-2"
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 33), "MALLOC_MMAP_THRESHOLD_": str(1 << 33)}
 
 
@@ -87,6 +90,13 @@ def cases(options: argparse.Namespace) -> list[Case]:
         peer = {"loop": "trainer_loop", "model": model}
         return Case(f"{name} fine-tuning, batch 32", overrides, steps, peer, more | variants)
 
+    def embedding(name: str, model: str, steps: int) -> Case:
+        overrides = ["encoder=pretrained", f"encoder.path={model}", "task=embedding"]
+        overrides += [f"data.train={options.pairs}", "data.max_length=256", "encoder.dropout=0.1"]
+        overrides += ["data.holdout=0.01"]  # it is scored before the first step
+        peer = {"loop": "sentence_transformers_loop", "model": model}
+        return Case(f"{name} embedding, 32 pairs", overrides, steps, peer, more)
+
     lora = {
         "Plait, LoRA": {"extra": ["adapter=lora"]},
         "Plait, LoRA, not recomputing": {"extra": ["adapter=lora", "adapter.recompute=false"]},
@@ -106,6 +116,8 @@ def cases(options: argparse.Namespace) -> list[Case]:
         tuning("MiniLM", options.model, 3, {}),
         tuning("DistilRoBERTa", "distilbert/distilroberta-base", 2, lora),
         tuning("ALBERT (through transformers)", "albert/albert-base-v2", 1, {}),
+        embedding("BERT-Tiny", TINY, 6),
+        embedding("MiniLM", options.model, 1),
         Case("basic_rnn LM, 2 × 200, batch 20 × 35", rnn, 15, {"loop": "rnn_loop"}, more),
     ]
 
@@ -191,6 +203,9 @@ class Contest:
         plan = BatchPlan(examples.take, len(examples), config.batch_size, config.seed, lanes, whole)
         warmup = 1 + max(1, case.steps // 2)
         steps = [plan[n].examples for n in range(warmup + ROUNDS * (self.lead + case.steps))]
+        if case.peer["loop"] == "sentence_transformers_loop":  # which takes texts, and not ids
+            texts = {row.number: row.texts for row in examples.split}
+            steps = [[each | {"texts": texts[each["row"]]} for each in rows] for rows in steps]
         (scratch / "rows.jsonl").write_text("".join(json.dumps(rows) + "\n" for rows in steps))
         self.lengths = [len(row["ids"]) for rows in steps for row in rows]
         self.vocab_size = model.blueprint.vocab_size
@@ -250,6 +265,7 @@ def main() -> None:
     parser.add_argument("--text", default=sample, help="for MLM, such as WikiText-2")
     parser.add_argument("--labelled", default=sample, help="for fine-tuning, such as SST-2")
     parser.add_argument("--words", default=sample, help="for the RNN, such as Penn Treebank")
+    parser.add_argument("--pairs", help="for embedding: JSON lines of a query and a positive")
     parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
@@ -260,13 +276,19 @@ def main() -> None:
     )
     options = parser.parse_args()
     print("| Work | Contender | Tokens/s | Peak GB | |\n|---|---|--:|--:|---|", flush=True)
-    for case in cases(options):
-        if options.only in case.name:
-            with tempfile.TemporaryDirectory() as scratch:
-                contest = Contest(case, options.device, Path(scratch))
-                contest.await_warmup()
-                contest.run()
-                contest.report()
+    with tempfile.TemporaryDirectory() as folder:
+        options.pairs = options.pairs or write_pairs(Path(folder, "pairs.jsonl"))
+        for case in cases(options):
+            if options.only in case.name:
+                with tempfile.TemporaryDirectory() as scratch:
+                    contest = Contest(case, options.device, Path(scratch))
+                    contest.await_warmup()
+                    contest.run()
+                    contest.report()
+        if options.device == "cpu" and not options.rehearse:
+            for name, model in (("BERT-Tiny", TINY), ("MiniLM", options.model)):
+                if options.only in f"{name} embedding, encode":
+                    compare_encoding(name, model, Path(options.pairs), Path(folder))
 
 
 if __name__ == "__main__":
