@@ -48,7 +48,7 @@ def train(name: str, model: str, *settings: str) -> Path:
     command("train", "encoder=pretrained", f"encoder.path={model}", *settings, f"run_dir={folder}")
     metrics = json.loads((folder / "metrics.json").read_text())
     scores = [f"{100 * metrics['test'][each + 'ndcg']:.1f}" for each in ("", "start_", "bm25_")]
-    print(f"| {name} | {' | '.join(scores)} | {metrics['train']['seconds']:.0f} |", flush=True)
+    print(f"| {name} | {' | '.join(scores)} |", flush=True)
     return folder
 
 
@@ -86,12 +86,11 @@ def peer(data: Path, seed: int) -> None:
         seed=seed,
     )
     loss, rows = MultipleNegativesRankingLoss(model), datasets.Dataset.from_list(pairs)
-    trained = library.SentenceTransformerTrainer(model, arguments, rows, loss=loss).train()
+    library.SentenceTransformerTrainer(model, arguments, rows, loss=loss).train()
     queries = {str(number): each["query"] for number, each in enumerate(dev)}
     relevant = {str(number): {each["positive"]} for number, each in enumerate(dev)}
     ndcg = peer_ndcg(model, queries, {n["positive"]: n["positive"] for n in dev}, relevant)
-    seconds = trained.metrics["train_runtime"]
-    print(f"| BERT-Tiny, sentence-transformers | {100 * ndcg:.1f} | | | {seconds:.0f} |")
+    print(f"| BERT-Tiny, sentence-transformers | {100 * ndcg:.1f} | | |")
 
 
 def tiny(data: Path, seed: int) -> None:
@@ -159,7 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Run | nDCG | Start | BM25 | Seconds of steps |\n|---|--:|--:|--:|--:|", flush=True)
+    print("| Run | nDCG | Start | BM25 |\n|---|--:|--:|--:|", flush=True)
     with SCRATCH:
         for part in options.only:
             PARTS[part](options.data, options.seed)

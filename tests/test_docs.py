@@ -31,6 +31,9 @@ def stand_ins(monkeypatch):
     shutil.copy("train.csv", "reviews.csv")
     shutil.copy("train.ndjson", "tickets.jsonl")
     shutil.copy("train.jsonl", "questions.jsonl")
+    shutil.copy("train.pairs.csv", "pairs.csv")
+    shutil.copy("validation.pairs.csv", "more_pairs.csv")
+    shutil.copy("train.triples.csv", "judged.csv")
     for split in ("train", "validation", "test"):
         Path(f"{split}.tsv").write_text(Path(f"{split}.csv").read_text().replace(",", "\t"))
     monkeypatch.setattr("plait.data.corpus.SAMPLE_FOLDER", Path.cwd())
@@ -76,7 +79,16 @@ def test_the_reference_names_every_key():
 
 @pytest.mark.parametrize(
     "public",
-    [plait.Task, plait.Field, plait.Encoder, plait.Adapter, plait.Optimizer, plait.Conversion],
+    [
+        plait.Task,
+        plait.TwoPhaseTask,
+        plait.Arranger,
+        plait.Field,
+        plait.Encoder,
+        plait.Adapter,
+        plait.Optimizer,
+        plait.Conversion,
+    ],
 )
 def test_every_member_that_a_plugin_may_use_is_documented(public):
     text = "".join((ROOT / "docs" / name).read_text() for name in ("plugins.md", "tasks.md"))
