@@ -1,6 +1,7 @@
 """Plait trains text encoders. This module is the whole public API."""
 
 from plait.checks.runner import check
+from plait.console import say
 from plait.contract.adapter import Adapter
 from plait.contract.arranger import JUDGEMENT, Arrangement, Arranger, Column
 from plait.contract.batch import Batch, Records, TaskOutput
@@ -52,6 +53,7 @@ __all__ = [
     "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer", "TwoPhaseTask",
     "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "counted", "dropout",
     "encoders", "figure", "head_kind", "linear", "listing", "load", "optimizers", "project",
-    "require", "require_choice", "require_positive", "require_share", "saved_list", "schedules",
+    "require", "require_choice", "require_positive", "require_share", "saved_list", "say",
+    "schedules",
     "short", "tasks", "train", "windows_of",
 ]  # fmt: skip

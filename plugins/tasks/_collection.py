@@ -25,7 +25,7 @@ class Item(NamedTuple):
 
 def items_of(row: Row) -> list[Item]:
     """A row's texts. Where they have ids, equal texts may be different documents."""
-    ids = row.judgement or {}
+    ids = row.judgement if "document_id" in (row.judgement or {}) else None
     queries = [each for each in (row.query, row.text) if each is not None]
     documents = [each for each in (row.positive, row.text_pair) if each is not None]
     return [
@@ -41,7 +41,7 @@ def with_places(records: Records) -> Iterator[tuple[Row, list[int]]]:
     return ((row, own["place"].tolist()) for row, own in numbered.by_row())
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
     key: int
     text: str
     place: int  # of its vector
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
 
 class Query(NamedTuple):
-    entry: Entry
+    entry: Listed
     relevant: dict[int, float]  # each document's grade, by its key. It may list the query.
 
     @property
@@ -61,13 +61,13 @@ class Collection:
     """A labelled text is a query for the others of its label. No query finds a copy of itself."""
 
     def __init__(self, rows: Iterable[tuple[Row, Sequence[int]]], negatives: bool = True) -> None:
-        documents: dict[int, Entry] = {}
+        documents: dict[int, Listed] = {}
         queries: dict[tuple[int, str | None], Query] = {}
         labelled: dict[str, dict[int, float]] = defaultdict(dict)
         self.asked: list[int | None] = []  # the key of each row's query
         for number, (row, places) in enumerate(rows):
             entries = [
-                Entry(item.key, item.text, place, number)
+                Listed(item.key, item.text, place, number)
                 for item, place in zip(items_of(row), places, strict=True)
             ]
             query = None if row.query is None and row.text is None else entries[0]
@@ -91,7 +91,7 @@ class Collection:
         asked = [each.entry.place for each in self.queries]
         return vectors[asked], vectors[[each.place for each in self.documents]]
 
-    def by_vectors(self, records: Records, width: int | None = None) -> list[list[Entry]]:
+    def by_vectors(self, records: Records, width: int | None = None) -> list[list[Listed]]:
         """Each query's results. Shortened vectors are compared by their cosine."""
         queries, documents = self.vectors(records)
         if width:
@@ -100,19 +100,19 @@ class Collection:
             nearest(queries, documents, DEPTH + 1).tolist() if self.queries else []
         )
 
-    def by_words(self) -> list[list[Entry]]:
+    def by_words(self) -> list[list[Listed]]:
         index, depth = Bm25([each.text for each in self.documents]), DEPTH + 1
         scores = (index.scores(each.entry.text) for each in self.queries)
         return self._results([n.topk(min(depth, len(n))).indices.tolist() for n in scores])
 
-    def _results(self, places: Sequence[Sequence[int]]) -> list[list[Entry]]:
+    def _results(self, places: Sequence[Sequence[int]]) -> list[list[Listed]]:
         results = []
         for query, own in zip(self.queries, places, strict=True):
             found = (self.documents[place] for place in own)
             results.append([each for each in found if each.key != query.entry.key][:DEPTH])
         return results
 
-    def scores(self, results: Sequence[Sequence[Entry]]) -> dict[str, Any]:
+    def scores(self, results: Sequence[Sequence[Listed]]) -> dict[str, Any]:
         """Any grade above 0 is relevant. Where the grades differ, `graded_ndcg` weighs them."""
         counts = {"queries": len(self.queries), "documents": len(self.documents)}
         if not self.queries or len(self.documents) < 2:
@@ -125,11 +125,11 @@ class Collection:
         return means | counts
 
 
-def hits_of(query: Query, results: Sequence[Entry]) -> list[bool]:
+def hits_of(query: Query, results: Sequence[Listed]) -> list[bool]:
     return [each.key in query.relevant for each in results]
 
 
-def _scores_of(query: Query, results: Sequence[Entry]) -> dict[str, float]:
+def _scores_of(query: Query, results: Sequence[Listed]) -> dict[str, float]:
     hits = hits_of(query, results)
     return {
         "ndcg": discounted(hits) / discounted([1] * min(DEPTH, query.answers)),
@@ -138,7 +138,7 @@ def _scores_of(query: Query, results: Sequence[Entry]) -> dict[str, float]:
     }
 
 
-def _graded_ndcg(query: Query, results: Sequence[Entry]) -> float:
+def _graded_ndcg(query: Query, results: Sequence[Listed]) -> float:
     grades = [grade for key, grade in query.relevant.items() if key != query.entry.key]
     best = discounted(sorted(grades, reverse=True)[:DEPTH])
     return discounted(query.relevant.get(each.key, 0) for each in results) / best

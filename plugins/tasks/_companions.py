@@ -16,6 +16,19 @@ PARTNERS = 8  # of a labelled text, from which each epoch draws one
 ROUNDING = 1e-5  # so that a positive is above its own ceiling, however it is multiplied
 
 
+class Partners:
+    """Which texts the training data pairs with each other, by their keys."""
+
+    def __init__(self, examples: Iterable[Example] = ()) -> None:
+        keys = ((n["key"], n["others"][0]["key"]) for n in examples if n["kind"] == "pair")
+        pairs = np.fromiter(keys, np.dtype((np.int64, 2)))
+        self.keys, self.others = np.unique(np.concatenate([pairs, pairs[:, ::-1]]), axis=0).T.copy()
+
+    def of(self, key: int) -> list[int]:
+        start, stop = np.searchsorted(self.keys, [key, key + 1])
+        return list(self.others[start:stop].tolist())
+
+
 def same_label(examples: Iterable[Example]) -> Tensor:
     """For each text, some others of its label. A step alone would hold few, if labels are many."""
     listed = [(example["label"], example["key"]) for example in examples]

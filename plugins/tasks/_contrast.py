@@ -34,7 +34,7 @@ class Sequences:
         return torch.tensor(list(map(self.place, texts)), dtype=torch.long)
 
     def marks(self, text: Example) -> set[int]:
-        """Texts that share one are copies, or have the same label."""
+        """Its tokens, its text and any label, as numbers. Texts that share one belong together."""
         return {self.place(text), text["key"], text["label" if "label" in text else "key"]}
 
 
@@ -65,8 +65,8 @@ def _pairs_and_documents(
 def contrast_targets(examples: Sequence[Example], sequences: Sequences) -> Targets:
     """Each query is to pick its positive among the step's documents.
 
-    It is not shown those that are right too: copies of itself or of its positive, and whatever
-    another row of the step pairs it with.
+    It is not shown those that are right too: copies of itself or of its positive, and whatever it
+    is paired with in another row of the step or, by its `partners`, anywhere in training.
     """
     pairs, documents = _pairs_and_documents(examples)
     columns = {place: n for n, place in enumerate(dict.fromkeys(map(sequences.place, documents)))}
@@ -82,23 +82,31 @@ def contrast_targets(examples: Sequence[Example], sequences: Sequences) -> Targe
                 paired[mark] |= others
 
     right = [columns[sequences.place(positive)] for _, positive in pairs]
-    hidden = np.zeros((len(pairs), len(columns)), bool)
+    masked = np.zeros((len(pairs), len(columns)), bool)
     for row, (query, positive) in enumerate(pairs):
         own = sequences.marks(query)
-        for mark in own.union(sequences.marks(positive), *(paired[each] for each in own)):
-            hidden[row, list(marked[mark])] = True
-    hidden[range(len(pairs)), right] = False
+        right_too = own.union(sequences.marks(positive), query.get("partners", ()))
+        for mark in right_too.union(*(paired[each] for each in own)):
+            masked[row, list(marked[mark])] = True
+    masked[range(len(pairs)), right] = False
     return {
         "queries": sequences.places([query for query, _ in pairs]),
         "documents": torch.tensor(list(columns)),
         "right": torch.tensor(right, dtype=torch.long),
-        "hidden": torch.from_numpy(hidden),
+        "masked": torch.from_numpy(masked),
     }
 
 
+def _sides(vectors: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    # The backward pass of `vectors[places]` adds up repeated places in any order.
+    return vectors.index_select(0, targets["queries"]), vectors.index_select(
+        0, targets["documents"]
+    )
+
+
 def contrast_loss(vectors: Tensor, targets: Targets, temperature: float) -> Tensor:
-    logits = vectors[targets["queries"]] @ vectors[targets["documents"]].T / temperature
-    logits = logits.masked_fill(targets["hidden"], -torch.inf)  # (queries, documents)
+    queries, documents = _sides(vectors, targets)
+    logits = (queries @ documents.T / temperature).masked_fill(targets["masked"], -torch.inf)
     return F.cross_entropy(logits, targets["right"], reduction="sum")
 
 
@@ -116,7 +124,8 @@ def cosent_loss(vectors: Tensor, targets: Targets, temperature: float) -> Tensor
 
     It is one loss for the step, which counts once for each row.
     """
-    closeness = (vectors[targets["queries"]] * vectors[targets["documents"]]).sum(1) / temperature
+    queries, documents = _sides(vectors, targets)
+    closeness = (queries * documents).sum(1) / temperature
     ranks = targets["ranks"]
     excess = (closeness[:, None] - closeness).masked_fill(ranks[:, None] >= ranks, -torch.inf)
     return F.pad(excess.flatten(), (1, 0)).logsumexp(0) * len(ranks)

@@ -7,8 +7,6 @@ from typing import Any
 
 from plait import JUDGEMENT, Arrangement, Arranger, Column, PlaitError, listing, require
 
-from ._cells import NO, YES
-
 # Of each of these, a name in an earlier group goes before any in a later one.
 FIRST = (
     ("query", "anchor", "queries", "查询"),
@@ -97,11 +95,18 @@ class _Table:
                 return self.take(field, found)
         return None
 
+    def hinted(self, field: str, words: Sequence[str]) -> Column | None:
+        """Such as "Customer question"."""
+        found = [n for n in self.free if n.kind == "text" and any(each in n.name for each in words)]
+        return self.take(field, found) if len(found) == 1 else None
+
     def texts(self, second_field: str, may_repeat: bool) -> tuple[Column | None, Column | None]:
         """Those with no usual name are taken in order. If they `may_repeat`, so are short ones."""
         first = self.given("query", "text") or self.named("query", FIRST, text=True)
         second = self.positives[0] if self.positives else self.given("passage", "text_pair")
         second = second or self.named(second_field, SECOND, text=True)
+        first = first or self.hinted("query", ("query", "question"))
+        second = second or self.hinted(second_field, ("answer", "reply", "response", "passage"))
         self.is_first_named = first is not None
         lacking = [first, second].count(None)
         marks = flat(SCORE + GROUP)
@@ -122,26 +127,32 @@ class _Table:
         return first or next(unnamed, None), second or next(unnamed, None)
 
     def score(self, field: str, second: Column) -> Column | None:
-        """A column that says how well a pair matches must never be passed over."""
+        """The column that says how well a pair matches. One that might is never passed over."""
         if given := self.given("score", "label"):
             return given
+        if self.positives:
+            return None
         named = self.named(field, SCORE, text=False)
-        doubtful = [named] if named else list(filter(self._could_be_score, self.free))
-        if not self.is_first_named and self.has_header:  # as in title, text, category
-            doubtful += [each for each in self.free if each.name in flat(GROUP)]
-        elif named or (len(doubtful) == 1 and not self.has_header and not _is_id(doubtful[0])):
-            return doubtful[0]
-        if doubtful:
+        candidates = [named] if named else list(filter(self._could_be_score, self.free))
+        if not self.has_header:
+            is_sure = len(candidates) == 1 and not _is_id(candidates[0])
+        elif self.is_first_named:
+            is_sure = named is not None and not _could_be_inference(named, second)
+        else:  # in title, text, label, that is likelier to be a class
+            candidates += [each for each in self.free if each.name in flat(GROUP)]
+            is_sure = False
+        if candidates and (self.negatives or not is_sure):
             raise PlaitError(
-                f"column {doubtful[0].title} could say how well each pair matches. If so, set "
-                f"{_setting(field, doubtful[0])}. If every pair is a match, set "
+                f"column {candidates[0].title} could say how well each pair matches. If higher "
+                "is better there, set "
+                f"{_setting(field, candidates[0])}. If every pair is a match, set "
                 f"{_setting('positive', second)}."
             )
-        return None
+        return candidates[0] if candidates else None
 
     def _could_be_score(self, column: Column) -> bool:
-        is_flag = {each.strip().lower() for each in column.cells} <= YES | NO
-        is_short = column.kind == "label" and (is_flag or not self.has_header)
+        is_verdict = len(set(column.cells)) <= 3 and column.name not in flat(GROUP)
+        is_short = column.kind == "label" and (is_verdict or not self.has_header)
         return column.kind == "number" or is_short
 
     def pairs(self, query: Column, second: Column) -> dict[str, Column | list[Column]]:
@@ -149,15 +160,16 @@ class _Table:
         found["positive"] = self.positives if self.positives[1:] else second
         return found | {"negative": self.negatives} if self.negatives else found
 
-    @property
-    def says_positive(self) -> bool:
-        is_scored = "score" in self.chosen or "label" in self.chosen
-        return bool(self.positives or self.negatives) and not is_scored
-
 
 def _is_id(column: Column) -> bool:
     cells = column.cells
     return len(set(cells)) == len(cells) > 10 and all(each.strip().isdecimal() for each in cells)
+
+
+def _could_be_inference(column: Column, second: Column) -> bool:
+    """Corpora of inference number their labels from 0 for the closest pair."""
+    is_sentence = second.name in SECOND[1]
+    return is_sentence and column.name != "score" and set(column.cells) - {"-1"} == set("012")
 
 
 def _judged(others: Sequence[Column]) -> Arrangement | None:
@@ -175,7 +187,7 @@ class EmbeddingArranger(Arranger):
         first, second = table.texts("positive", may_repeat=False)
         if first is None or second is None:
             return self._labelled(table, first or second)
-        if not table.says_positive and (score := table.score("score", second)):
+        if score := table.score("score", second):
             return Arrangement(SCORED, {"text": first, "text_pair": second, "score": score})
         return Arrangement(PAIRS, table.pairs(first, second))
 
@@ -186,8 +198,9 @@ class EmbeddingArranger(Arranger):
         label = label or (table.take("label", repeating) if text else None)
         if text is None or label is None or table.positives or table.negatives:
             raise PlaitError(
-                f"no usable pair was found in its columns ({table.listed}). It needs a query and a "
-                "positive, two texts and a score, or a text and a label. Name the columns so, or "
+                f"no usable pair was found in its columns ({table.listed}). It needs the texts of "
+                "a query and a positive, two texts and a score, or a text and a label. Name the "
+                "columns so, or "
                 "choose them with data.query and data.positive."
             )
         return Arrangement(LABELLED, {"text": text, "label": label})
@@ -195,9 +208,10 @@ class EmbeddingArranger(Arranger):
     def rows(self, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """One for each positive, so that the hold-out can keep a document's queries together."""
         if judged := values.get(JUDGEMENT):
-            about = {JUDGEMENT: {n: judged[n] for n in judged if n not in ("query", "document")}}
+            about = {JUDGEMENT: {n: judged[n] for n in judged if n.endswith(("_id", "relevance"))}}
             if float(judged.get("relevance", 0)) > 0:
-                yield {"query": judged["query"], "positive": judged["document"]} | about
+                pair = {"query": judged["query"], "positive": judged["document"]}
+                yield pair | {"negative": judged.get("negatives")} | about
             else:
                 yield {"negative": [judged["document"]]} | about
         elif "positive" in values:
@@ -211,7 +225,7 @@ class RerankingArranger(Arranger):
         if judged := _judged(others):
             return judged
         table = _Table(chosen, others)
-        if any(each.name == "passage" for each in table.free) and "positive" not in chosen:
+        if {"passage", "label"} <= {each.name for each in table.free} and "positive" not in chosen:
             table.positives = table.negatives = []
         query, passage = table.texts("passage", may_repeat=True)
         if query is None or passage is None:
@@ -220,7 +234,7 @@ class RerankingArranger(Arranger):
                 "passage and a label, or a query, a positive and negatives. Name the columns so, "
                 "or choose them with data.query, data.passage and data.label."
             )
-        if not table.says_positive and (label := table.score("label", passage)):
+        if label := table.score("label", passage):
             found = {"query": query, "passage": passage, "label": label}
             return Arrangement("pairs with labels", found)
         require(
@@ -236,6 +250,7 @@ class RerankingArranger(Arranger):
             if "query" not in judged:
                 return []
             query, labelled = judged["query"], [(judged["document"], judged["relevance"])]
+            labelled += [(each, "0") for each in judged.get("negatives", ())]
         elif "positive" in values:
             query, labelled = values["query"], [(each, "1") for each in values["positive"]]
             labelled += [(each, "0") for each in values["negative"]]

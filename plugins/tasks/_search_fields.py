@@ -12,6 +12,16 @@ from plait import Cell, Field, Label, Number, Text, require, saved_list, short
 from ._cells import NO, YES
 
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*(['"{]|\]\s*$)""")  # and not a text such as [1]
+_MATCH = re.compile(
+    r"(?P<negated>(not?|non)[-_ ]?|ir|in|un|dis|mis|不)?"
+    r"(relevant|correct|equivalent|duplicate|similar|related|match|paraphrase|entailment"
+    r"|相关|相似|匹配|正确)"
+)
+_VERDICTS = {
+    **dict.fromkeys(("good", "right", "positive"), "1"),
+    **dict.fromkeys(("bad", "wrong", "negative", "contradiction"), "0"),
+    "neutral": "0.5",
+}
 
 
 def key_of(*texts: str) -> int:
@@ -94,13 +104,15 @@ class Negatives(_Several):
 
 
 class Relevance(Number):
-    """How well two texts match: a number, or a yes or a no."""
+    """How well two texts match: a number, or a word such as yes or irrelevant."""
 
     def parse(self, cell: Cell) -> Any:
         word = cell.text().strip().lower()
+        if found := _MATCH.fullmatch(word):
+            return "0" if found["negated"] else "1"
         if word in YES or word in NO:
             return "1" if word in YES else "0"
-        return super().parse(cell)
+        return _VERDICTS.get(word) or super().parse(cell)
 
     def fake(self, generator: np.random.Generator, words: list[str], row: Mapping[str, Any]) -> Any:
         return str(generator.integers(2))
@@ -116,13 +128,13 @@ class Group(Label):
 
 
 class Judgement(Field):
-    """A record of BEIR's layout: a `document` and its id and, if it is judged, the rest."""
+    """A record of BEIR's layout: a `document` and, if it is judged, the `query` and the rest."""
 
     is_target = True
 
-    def parse(self, cell: Cell) -> dict[str, str]:
+    def parse(self, cell: Cell) -> dict[str, Any]:
         require(
-            isinstance(cell.value, dict) and "document_id" in cell.value,
+            isinstance(cell.value, dict) and "document" in cell.value,
             "only a folder in BEIR's layout has judgements. Leave data.judgement out.",
         )
-        return {name: cell.text_of(each, name) for name, each in cell.value.items()}
+        return dict(cell.value)

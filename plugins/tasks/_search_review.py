@@ -7,7 +7,7 @@ from torch import Tensor
 
 from plait import Row, Table
 
-from ._collection import DEPTH, Collection, Entry, hits_of
+from ._collection import DEPTH, Collection, Listed, hits_of
 from ._ranking import reciprocal_rank
 from ._review import MOST_ERRORS, text_of
 
@@ -16,7 +16,7 @@ MISSES_NOTE = "Where the first result answers the query too, the data lacks a la
 MISSES_COLUMNS = ("query", "rank", "right answer", "first result")
 
 
-def worst_queries(collection: Collection, results: Sequence[Sequence[Entry]]) -> Table:
+def worst_queries(collection: Collection, results: Sequence[Sequence[Listed]]) -> Table:
     texts = {each.key: each.text for each in collection.documents}
     misses = []
     for query, own in zip(collection.queries, results, strict=True):

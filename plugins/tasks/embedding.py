@@ -19,7 +19,6 @@ from plait import (
     Example,
     HeadKind,
     Metric,
-    PlaitError,
     Records,
     Row,
     Section,
@@ -34,18 +33,20 @@ from plait import (
     require_choice,
     require_positive,
     require_share,
+    say,
     tasks,
 )
 
 from . import _search_columns as names
 from ._collection import DEPTH, Collection, items_of, with_places
-from ._companions import hard_negatives, same_label
+from ._companions import Partners, hard_negatives, same_label
 from ._contrast import Sequences, contrast_loss, contrast_targets, cosent_loss, scored_targets
 from ._correlations import correlations
 from ._recipes import search_recipe
 from ._search_fields import Group, Judgement, Negatives, Passage, Positives, Relevance, key_of
 from ._search_review import worst_pairs, worst_queries
 
+TEMPERATURE = 0.05
 FEW_DOCUMENTS = 100
 
 
@@ -67,12 +68,13 @@ class Embedding(TwoPhaseTask):
         JUDGEMENT: Judgement(),
     }
     arranger = names.EmbeddingArranger()
-    group_by = "positive"
+    group_by, also_group_by = "positive", "query"
     metrics = {
         name: Metric(higher_is_better=True) for name in ("ndcg", "recall", "mrr", "spearman")
     }
     head_kind = HeadKind.VECTOR
     scores_start = True
+    rivals = {"bm25_": "BM25"}
     training_options = ("pooling", "temperature", "widths", "mine", "mine_margin")
 
     @dataclass
@@ -80,7 +82,7 @@ class Embedding(TwoPhaseTask):
         pooling: str | None = None  # this and the prefixes are the starting model's, unless set
         query_prefix: str | None = None
         document_prefix: str | None = None
-        temperature: float = 0.05
+        temperature: float | None = None
         widths: list[int] = field(default_factory=list)  # shorter vectors that are to work too
         mine: int = 0  # hard negatives to find for each row
         mine_margin: float = 0.05
@@ -101,10 +103,14 @@ class Embedding(TwoPhaseTask):
             "document_prefix": config.document_prefix,
         }
         changes = {name: value for name, value in changes.items() if value is not None}
-        self.vectors = replace(super().sentence_recipe(), **changes)
+        self.encoding = replace(super().sentence_recipe(), **changes)
+        self.partners = Partners()
+        # A model that was trained on bare products has its temperature in its vectors' lengths.
+        is_bare = self.encoding.similarity == "dot" and not self.encoding.unit_length
+        self.temperature = config.temperature or (1.0 if is_bare else TEMPERATURE)
 
     def sentence_recipe(self) -> SentenceRecipe:
-        return self.vectors
+        return self.encoding
 
     @classmethod
     def defaults(cls, pretrained: bool) -> Defaults:
@@ -124,7 +130,7 @@ class Embedding(TwoPhaseTask):
 
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         items = list(map(items_of, rows))
-        written = {n: self.vectors.written(n.text, n.role) for n in chain.from_iterable(items)}
+        written = {n: self.encoding.written(n.text, n.role) for n in chain.from_iterable(items)}
         texts = list(dict.fromkeys(written.values()))
         encoded = dict(zip(texts, self.inputs(list(map(Row.of, texts))), strict=True))
         for row, own in zip(rows, items, strict=True):
@@ -141,13 +147,16 @@ class Embedding(TwoPhaseTask):
             )
 
     def initialise(self, head: nn.Module, examples: Iterable[Example], new: bool) -> None:
-        _require_contrast(examples)
+        self.partners = Partners(_with_contrast(examples))
 
     def companions(
         self, examples: Iterable[Example], records: Callable[[], Records]
     ) -> Tensor | None:
         if self.config.mine:
-            return hard_negatives(records(), self.config.mine, self.config.mine_margin)
+            say("Mining hard negatives with the starting model.")
+            mined = hard_negatives(records(), self.config.mine, self.config.mine_margin)
+            say(f"Mined {int((mined >= 0).sum()):,} for {counted(len(mined), 'row')}.")
+            return mined
         remaining = iter(examples)
         first = next(remaining)
         return same_label(chain([first], remaining)) if first["kind"] == "labelled" else None
@@ -155,9 +164,11 @@ class Embedding(TwoPhaseTask):
     def draw(
         self, example: Example, generator: np.random.Generator, training: bool, progress: float
     ) -> Example:
-        if example["kind"] != "labelled" or not (partners := example.get("companions")):
-            return example
-        return example | {"companions": [partners[generator.integers(len(partners))]]}
+        if training and example["kind"] == "pair":
+            return example | {"partners": self.partners.of(example["key"])}
+        if example["kind"] == "labelled" and (others := example.get("companions")):
+            return example | {"companions": [others[generator.integers(len(others))]]}
+        return example
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         sequences = Sequences()
@@ -169,7 +180,7 @@ class Embedding(TwoPhaseTask):
         return Batch(self.pad(sequences.distinct), targets, {"ranking": len(targets["queries"])})
 
     def build_head(self, encoder: Encoder) -> nn.Module:
-        whole = self.vectors.width(encoder)
+        whole = self.encoding.width(encoder)
         require(
             max(self.config.widths, default=0) <= whole,
             f"task.widths={self.config.widths} goes past the {whole} numbers of this model's "
@@ -178,25 +189,25 @@ class Embedding(TwoPhaseTask):
         return nn.Identity()
 
     def represent(self, encoder: Encoder, head: nn.Module, tokens: Tokens) -> Tensor:
-        return self.vectors.vectors(encoder, tokens)
+        return self.encoding.vectors(encoder, tokens)
 
     def loss(self, head: nn.Module, vectors: Tensor, batch: Batch) -> TaskOutput:
         """The mean over the whole vector and each shorter start of it (Kusupati et al., 2022)."""
         targets = batch.targets
         loss = cosent_loss if "ranks" in targets else contrast_loss
         losses = [
-            loss(F.normalize(vectors[:, :width], dim=1), targets, self.config.temperature)
+            loss(self._compared(vectors[:, :width]), targets, self.temperature)
             for width in sorted({*self.config.widths, vectors.shape[1]})
         ]
         records = {"vector": self._compared(vectors.detach())[targets["texts"]]}
         records["row"] = targets["row"]
-        if "hidden" in targets:
-            records["choices"] = (~targets["hidden"]).sum(1)
+        if "masked" in targets:
+            records["choices"] = (~targets["masked"]).sum(1)
         return TaskOutput({"ranking": torch.stack(losses).mean()}, records)
 
     def _compared(self, vectors: Tensor) -> Tensor:
         """So that their products rank as the model's own similarity does."""
-        recipe = self.vectors
+        recipe = self.encoding
         require(
             recipe.similarity in ("cosine", "dot")
             or (recipe.similarity == "euclidean" and recipe.unit_length),
@@ -217,10 +228,10 @@ class Embedding(TwoPhaseTask):
             ]
         return scores | {"baseline_loss": records["choices"].double().log().mean().item()}
 
-    def bm25_scores(self, rows: Iterable[Row]) -> dict[str, Any]:
+    def rival_scores(self, rows: Iterable[Row]) -> dict[str, dict[str, Any]]:
         searched = (row for row in rows if row.score is None)
         collection = Collection((row, [0] * len(row.texts)) for row in searched)
-        return collection.scores(collection.by_words()) if collection.queries else {}
+        return {"bm25_": collection.scores(collection.by_words())} if collection.queries else {}
 
     def review(self, head: nn.Module, records: Records, scores: dict[str, Any]) -> list[Section]:
         if "choices" not in records:
@@ -230,18 +241,25 @@ class Embedding(TwoPhaseTask):
 
     def remarks(self, scores: dict[str, Any]) -> list[str]:
         if "queries" not in scores:
-            is_defined = scores["spearman"] is not None
-            return [] if is_defined else ["Its pairs need different scores, to be ranked by."]
+            if scores["spearman"] is None:
+                return ["Its pairs need different scores, to be ranked by."]
+            if (scores.get("start_spearman") or 0) * scores["rows"] ** 0.5 < -2:
+                return ["The start ranks these pairs backwards. A higher score has to mean closer."]
+            return []
+        queries = "1 query" if scores["queries"] == 1 else f"{scores['queries']:,} queries"
+        sizes = f"{queries} against {counted(scores['documents'], 'document')}"
         if scores["ndcg"] is None:
             return [
-                "A search needs two documents, and a query that another text answers. Raise "
-                "data.holdout, or name more rows with data.validation."
+                f"It has {sizes}. A search needs two documents, and a query that another text "
+                "answers. Raise data.holdout, or name more rows with data.validation."
             ]
-        queries = "1 query" if scores["queries"] == 1 else f"{scores['queries']:,} queries"
-        line = f"Scored at {DEPTH}: {queries} against {counted(scores['documents'], 'document')}."
+        lines = [f"Scored at {DEPTH}: {sizes}."]
         if scores["documents"] < FEW_DOCUMENTS:
-            line += " Among more documents, the scores would be lower."
-        return [line]
+            lines.append(
+                "Among so few, any model scores high. For a truer score, name other queries about "
+                "all of your documents with data.validation or data.test."
+            )
+        return lines
 
     def prompt(self, row: Row) -> Row:
         return Row.of(row.texts[0])
@@ -259,10 +277,13 @@ def _kind_of(row: Row) -> dict[str, Any]:
     return {"kind": "document" if row.query is None else "pair"}
 
 
-def _require_contrast(examples: Iterable[Example]) -> None:
-    """Refuse training data in which nothing could be told from anything else."""
-    rivals, first_of_label, has_pair, kind = set(), dict[int, int](), False, "pair"
+def _with_contrast(examples: Iterable[Example]) -> Iterator[Example]:
+    """The examples, and then a refusal if nothing in them could be told from anything else."""
+    rivals, first_of_label, has_pair, kind = set[float](), dict[int, int](), False, "pair"
     for example in examples:
+        yield example
+        if has_pair and len(rivals) > 1:
+            continue
         kind, key, others = example["kind"], example["key"], example["others"]
         if kind == "labelled":
             has_pair |= first_of_label.setdefault(example["label"], key) != key
@@ -273,13 +294,13 @@ def _require_contrast(examples: Iterable[Example]) -> None:
         else:
             has_pair |= kind == "pair" and others[0]["key"] != key
             rivals |= {each["key"] for each in others or [example]}
-        if has_pair and len(rivals) > 1:
-            return
     lacking = {
         "labelled": "two labels, and two different texts with one of them",
-        "scored": "pairs with different scores",
+        "scored": "pairs with different scores or, if all are matches, data.positive",
     }.get(kind, "two different documents, and a query that is not a copy of its positive")
-    raise PlaitError(f"The training data has no usable pair. It needs {lacking}.")
+    require(
+        has_pair and len(rivals) > 1, f"The training data has no usable pair. It needs {lacking}."
+    )
 
 
 def _scored_pairs(records: Records, width: int | None) -> tuple[list[Row], Tensor, Tensor]:

@@ -75,6 +75,7 @@ class Reranking(PooledTask):
     metrics = {name: Metric(higher_is_better=True) for name in ("ndcg", "mrr")}
     reads_windows = False  # as wherever it is exported to
     scores_start = True
+    rivals = {"bm25_": "BM25"}
     takes_head_of = ("regression",)  # which claims a published head of one logit
     exported_buffers = ("top",)
 
@@ -133,7 +134,7 @@ class Reranking(PooledTask):
             scores["baseline_loss"] = _cross_entropy(guesses, targets).item() / len(targets)
         return scores
 
-    def bm25_scores(self, rows: Iterable[Row]) -> dict[str, Any]:
+    def rival_scores(self, rows: Iterable[Row]) -> dict[str, dict[str, Any]]:
         asked: dict[str, list[Row]] = defaultdict(list)
         places: dict[str, int] = {}
         for row in rows:
@@ -143,7 +144,7 @@ class Reranking(PooledTask):
         for query, own in asked.items():
             found = index.scores(query)[[places[row.passage] for row in own]]
             scored += zip(own, found.tolist(), strict=True)
-        return _scores(_rankings(scored))
+        return {"bm25_": _scores(_rankings(scored))}
 
     def review(
         self, head: RelevanceHead, records: Records, scores: dict[str, Any]
@@ -160,8 +161,8 @@ class Reranking(PooledTask):
     def remarks(self, scores: dict[str, Any]) -> list[str]:
         if scores["ndcg"] is None:
             return [
-                "No query has both a right and a worse passage, so there is nothing to rank. To "
-                "judge each pair alone, use task=classification or task=regression."
+                "No query has both a right and a worse passage, so there is nothing to rank. Add "
+                "wrong passages or, to judge each pair alone, use task=classification."
             ]
         return [f"Queries that have both a right and a worse passage: {scores['queries']:,}."]
 

@@ -76,6 +76,22 @@ def test_fine_tuning_starts_from_a_published_models_own_vectors(corpora, trained
     assert run.metrics["validation"]["start_ndcg"] == source.metrics["validation"]["ndcg"]
 
 
+def test_a_model_that_compares_by_bare_products_goes_on_so(corpora, trained, cli):
+    assert cli("export", trained("bert", "embedding").run_dir, "out").status == 0
+    write("out/modules.json", json.dumps(json.loads(Path("out/modules.json").read_text())[:2]))
+    write("out/config_sentence_transformers.json", '{"similarity_fn_name": "dot"}')
+    rows = corpora["embedding"][1].replace("train=", "test=")
+    (published,) = cli("evaluate", "out", rows, "--no-report").lines
+    write("a.csv", "query,positive\n" + "".join(f"cat {n},the cat {n}\n" for n in range(40)))
+    run = train(
+        "encoder=pretrained", "encoder.path=out", "task=embedding", "data.train=a.csv", rows
+    )
+    assert run.metrics["test"]["start_ndcg"] == pytest.approx(published["ndcg"])
+    assert cli("export", run.run_dir, "again").status == 0
+    assert embedder("again").similarity_fn_name == "dot"
+    assert_close(plait.load(run.run_dir).embed(TEXTS), embedder("again").encode(TEXTS))
+
+
 def test_any_encoder_can_be_scored_as_an_embedder(corpora, trained, cli):
     folder, rows = (
         trained("bert", "mlm").run_dir,

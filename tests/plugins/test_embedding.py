@@ -36,8 +36,8 @@ def negatives_of(records, **options):
     targets = batch.targets
     documents = [texts[place] for place in targets["documents"]]
     return [
-        {text for n, text in enumerate(documents) if not hidden[n] and n != right}
-        for hidden, right in zip(targets["hidden"], targets["right"], strict=True)
+        {text for n, text in enumerate(documents) if not masked[n] and n != right}
+        for masked, right in zip(targets["masked"], targets["right"], strict=True)
     ]
 
 
@@ -122,13 +122,34 @@ def planned(*overrides):
     return make_plan(compose(Request([*SMALL, "encoder=bert", "task=embedding", *overrides])))
 
 
-def test_the_hold_out_keeps_a_documents_queries_together():
-    records = [{"query": f"q {n}", "pos": [f"w{n}", f"w{n + 1}"]} for n in range(50)]
+def test_the_hold_out_keeps_a_documents_queries_together(capsys):
+    records = [{"query": f"q {n}", "pos": [f"w{n}", f"w{n + 1}"]} for n in range(50)]  # one chain
     write("a.jsonl", "\n".join(map(json.dumps, records)))
     splits = planned("data.train=a.jsonl").corpus.splits
     trained, held = ({row.positive for row in splits[name]} for name in ("train", "validation"))
     assert held
     assert not trained & held
+    assert "a held-out query may be trained on too" in capsys.readouterr().err
+
+
+def test_it_keeps_a_querys_documents_together_too():
+    records = [{"query": f"q {n}", "pos": [f"d {n // 2}", f"w{n}", f"Q {n}"]} for n in range(60)]
+    write("a.jsonl", "\n".join(map(json.dumps, records)))
+    splits = planned("data.train=a.jsonl").corpus.splits
+    trained, held = (
+        {n for row in splits[name] for n in row.texts} for name in ("train", "validation")
+    )
+    assert splits["validation"].rows == 18
+    assert not trained & held
+
+
+def test_a_querys_positive_in_another_step_is_not_its_negative():
+    task = task_for("embedding", TOKENIZER)
+    records = pairs("w0 w1", "w2 w3", "w4 w5", "w0 w3")
+    examples = list(task.prepare([row_for(task, n, **each) for n, each in enumerate(records)]))
+    task.initialise(None, examples, True)
+    batch = task.collate([task.draw(each, None, True, 0) for each in examples[:3]])
+    assert batch.targets["masked"].nonzero().tolist() == [[0, 1]]
 
 
 def test_a_labelled_text_comes_with_another_of_its_label_though_the_step_has_none():
@@ -206,7 +227,7 @@ def test_a_run_that_only_does_harm_leaves_its_starting_model(capsys):
     data = "task=embedding", f"data.train={write_pairs(documents=200)}"
     first = train("encoder=bert", *data, "trainer.max_steps=100", "optim.lr=5e-3")
     start = "encoder=pretrained", f"encoder.path={first.run_dir}"
-    run = train(*start, *data, "optim.lr=0.05", "trainer.max_steps=3")
+    run = train(*start, *data, "optim.lr=0.05", "trainer.max_steps=3", "refit=true")
     scores = run.metrics["validation"]
     assert run.metrics["best_step"] == 0
     assert scores["ndcg"] == scores["start_ndcg"] > run.metrics["validation_last"]["ndcg"]
@@ -260,6 +281,24 @@ def test_prefixes_are_saved_and_a_text_must_say_which_it_takes(corpora, trained,
 
     run = train("encoder=pretrained", f"encoder.path={folder}", *corpora["embedding"])
     assert plait.load(run.run_dir).model.recipe.document_prefix == "a: "
+
+
+def test_examples_are_not_shared_by_models_that_differ_only_in_their_saved_prefix(corpora, trained):
+    def first_ids(*settings):
+        start = (
+            "encoder=pretrained",
+            f"encoder.path={trained('bert', 'embedding', *settings).run_dir}",
+        )
+        plan = make_plan(compose(Request([*start, *corpora["embedding"]])))
+        return plan.examples["train"].take([0])[0]["ids"]
+
+    prefixed = first_ids("task.query_prefix=the old ", "task.document_prefix=a: ")
+    assert prefixed[3:] == first_ids()[1:]
+
+
+def test_a_causal_encoder_cannot_pool_by_its_first_token(corpora, trained, cli):
+    start = "encoder=pretrained", f"encoder.path={trained('bert', 'lm').run_dir}"
+    assert cli("train", *start, *corpora["embedding"], "task.pooling=cls").refuses("causal")
 
 
 def test_encode_asks_which_column_of_a_file_of_pairs_is_meant(trained, cli):

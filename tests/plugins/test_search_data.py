@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import write
+from helpers import train, write
 
 A, B, C = "where do cats sleep", "cats sleep on the warm sill", "bread rises in an hour"
 PAIR = {"query": A, "positive": B}
@@ -39,6 +39,8 @@ SHAPES = [
     ("sentence1,sentence2,score", f"{A},{B},3.5", {"text": A, "text_pair": B, "score": "3.5"}),
     ("query,passage,label", f"{A},{B},0", {"text": A, "text_pair": B, "score": "0"}),
     ("question,answer,label", f"{A},{B},TRUE", {"text": A, "text_pair": B, "score": "1"}),
+    ("id,Answer text,Question text", f"1,{B},{A}", PAIR),
+    ("text1,text2,label", f"{A},{B},not_equivalent", {"text": A, "text_pair": B, "score": "0"}),
     ("", f"{A},{B},1", {"text": A, "text_pair": B, "score": "1"}),
     ("text,label", f"{A},3", {"text": A, "label": "3"}),
     ("query,intent", f"{A},pets", {"text": A, "label": "pets"}),
@@ -83,6 +85,21 @@ def test_the_columns_say_what_the_rows_are(header, line, row, cli):
             ["data.header=false"],
             {"text": A, "label": "positive"},
         ),
+        (
+            "query,passage,negative,label",
+            f"{A},{B},{C},0",
+            "data.score=label",
+            ["data.positive=passage"],
+            PAIR | {"negative": [C]},
+        ),
+        ("Customer question,Agent reply", f"{A},{B}", "data.header", ["data.header=true"], PAIR),
+        (
+            "question,answer,verdict",
+            f"{A},{B},Incorrect",
+            "data.score=verdict",
+            ["data.score=verdict"],
+            {"text": A, "text_pair": B, "score": "0"},
+        ),
         ("asked,told", f"{A},{B}", "data.header", ["data.header=true"], PAIR),
     ],
 )
@@ -101,11 +118,18 @@ def test_what_could_be_read_in_two_ways_is_refused_with_the_way_out(
         ("query,positive", f"{A},", ["line 2", "no usable pair"]),
         ("query,positive", f" ,{B}", ["line 2", "query is blank"]),
         ("query,positive,negative", f"{A},{B},{B.upper()} ", ["line 2", "same as the positive"]),
-        ("sentence1,sentence2,label", f"{A},{B},neutral", ["line 2", "not a number"]),
+        ("sentence1,sentence2,label", f"{A},{B},perhaps", ["line 2", "not a number"]),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(header, line, words, cli):
     assert shown(cli, table(header, line)).refuses(*words)
+
+
+def test_numbered_labels_of_inference_are_not_taken_for_scores(cli):
+    path = write(
+        "a.csv", "sentence1,sentence2,label\n" + "".join(f"{A},{B},{n}\n" for n in range(3))
+    )
+    assert shown(cli, path).refuses("If higher is better")
 
 
 def test_each_of_several_positives_is_a_row(cli):
@@ -123,6 +147,8 @@ def test_a_reranker_takes_labelled_pairs_and_needs_wrong_ones(cli):
     row = {"query": A, "passage": B, "label": "2"}
     for header in ("query,passage,label", "question,answer,relevance", ""):
         assert shown(cli, table(header, f"{A},{B},2"), task="reranking").lines[0] == row
+    triples = table("query,passage,negative", f"{A},{B},{C}")
+    assert [row["label"] for row in shown(cli, triples, task="reranking").lines[:2]] == ["1", "0"]
     only_right = table("query,positive", f"{A},{B}")
     assert shown(cli, only_right, task="reranking").refuses("no wrong passage", "task=embedding")
 
@@ -135,7 +161,8 @@ def test_the_files_of_a_split_may_differ_in_negatives_but_not_in_shape(cli):
     assert shown(cli, "a").refuses("3.csv", "labelled texts")
 
 
-def test_a_model_does_not_take_wrong_pairs_for_right_ones_by_its_old_columns(trained, cli):
-    folder = trained("bert", "embedding").run_dir
-    write("a.csv", "query,positive,negative\n" + f"{A},{B},{C}\n")
-    assert cli("evaluate", folder, "data.test=a.csv", "--no-report").lines[0]["documents"] == 2
+def test_a_model_reads_what_a_file_has_beyond_the_columns_that_it_was_trained_on(cli):
+    write("a.csv", "question,answer\n" + "".join(f"cat {n},the cat {n}\n" for n in range(40)))
+    folder = train("encoder=bert", "task=embedding", "data.train=a.csv").run_dir
+    write("b.csv", f"question,answer,label\n{A},{B},1\n{A},{C},0\n")
+    assert "spearman" in cli("evaluate", folder, "data.test=b.csv", "--no-report").lines[0]

@@ -75,10 +75,14 @@ def test_a_bad_judgement_is_refused_with_its_line(line, words, trained, cli):
     assert cli("evaluate", trained("bert", "embedding").run_dir, "data.test=beir").refuses(*words)
 
 
-@pytest.mark.usefixtures("beir")
-def test_each_split_takes_its_own_judgements_and_training_never_the_tests(cli):
+def test_each_split_takes_its_own_judgements_and_training_never_the_tests(beir, cli):
     assert cli("data", "task=embedding", "data.train=beir").refuses("no single file for train")
     Path("beir/qrels/test.tsv").rename("beir/qrels/train.tsv")
+    rows = cli("data", "task=embedding", "data.train=beir").lines
+    answered = {query for query, _, grade in beir[2] if grade}
+    assert len(rows) == sum(grade > 0 for *_, grade in beir[2])
+    negatives = sum(len(row["negative"]) for row in rows)
+    assert negatives == sum(not grade and query in answered for query, _, grade in beir[2])
     write("beir/qrels/dev.tsv", "\ufeff0\t1\t1\r\n0\t2\t0\r\n")
     data = "encoder=bert", "data.train=beir", "data.validation=beir", "trainer.max_steps=2"
     scores = train("task=embedding", *data).metrics["validation"]

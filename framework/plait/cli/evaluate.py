@@ -16,6 +16,7 @@ from plait.config.schema import Config, DataConfig
 from plait.console import muted, say
 from plait.contract.batch import Records
 from plait.contract.conversion import HeadKind
+from plait.contract.field import has_targets
 from plait.data.cache import trim_cache
 from plait.data.corpus import find_shards, load_corpus, reading_of, require_compatible
 from plait.data.examples import prepare_examples
@@ -30,7 +31,7 @@ from plait.interop.opening import load
 from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
 from plait.model.transfer import with_task
-from plait.run.baseline import bm25_scores, has_linear_baseline, linear_scores
+from plait.run.baseline import has_linear_baseline, linear_scores, rival_scores
 from plait.run.defaults import choose_micro_batch
 from plait.run.page import write_page
 from plait.run.resuming import saved_config
@@ -58,13 +59,16 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--no-report", action="store_true", help="print the scores alone")
     options = parser.parse_intermixed_args(arguments)
     request = request_of(options)
-    config = compose(request)
     for key, _ in map(split_override, options.overrides):
         require(
             key.startswith(EVALUATION_KEYS),
             f"plait evaluate does not take {key}: the model settles it.",
         )
-        require(not key.startswith("task.") or request.sets("task"), f"{key} needs task= too.")
+        require(
+            not key.startswith("task.") or request.sets("task"),
+            f"{key} needs the task too, as in task=embedding.",
+        )
+    config = compose(request)
     given = config.data.test or config.data.validation or (config.data.hub and "test")
     require(given, "Name the data to score, with data.test=FILE.")
     require(
@@ -92,18 +96,19 @@ def evaluate(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if world.rank:
         return
     task = predictor.model.task
+    train = _training_rows(predictor, named) if has_targets(task.fields) else None
+    if train and (seen := int(np.isin(split.index["key"], train.index["key"]).sum())):
+        say(f"{seen:,} of these texts also stand in training, which flatters the scores.")
     if config.linear_baseline and has_linear_baseline(task):
-        if train := _training_rows(predictor, named):
+        if train:
             metrics |= linear_scores(task, train, [split])[0]
-            if seen := int(np.isin(split.index["key"], train.index["key"]).sum()):
-                say(f"{seen:,} of these texts also stand in training, which flatters the scores.")
         else:
             say("To see what TF-IDF and a linear model score, name its rows with data.train=FILE.")
     if config.linear_baseline:
-        metrics |= bm25_scores(task, split)
+        metrics |= rival_scores(task, split)
     folder = RunFolder(options.model)
     scored = folder.model if folder.model.is_dir() else options.model
-    say("\n".join(score_lines({str(scored): metrics})))
+    say("\n".join(score_lines(predictor.model.task, {str(scored): metrics})))
     for line in task.remarks(metrics):
         say(f"  {line}")
     print_json(metrics)
@@ -184,7 +189,7 @@ def _report(
         place = path.expanduser() if path else new_folder_for(config, "evaluation") / "report.html"
         facts = [f"{model.task.name}, on {counted(split.rows, 'row')} of {split.name}."]
         parts = [
-            score_table({"these rows": metrics}, ""),
+            score_table(predictor.model.task, {"these rows": metrics}, ""),
             *model.task.review(model.head, records, metrics),
         ]
         write_page(place, f"Plait: {predictor.name}", facts, [], parts)

@@ -128,10 +128,11 @@ def _vet_task(task: type[Task]) -> None:
         any(each.holds_text and not each.optional for each in task.fields.values()),
         f"{who} needs a field of text that is not optional.",
     )
-    require(
-        task.group_by in (None, *task.fields),
-        f"{who} has group_by={task.group_by}, which is none of its fields.",
-    )
+    for key in ("group_by", "also_group_by"):
+        require(
+            getattr(task, key) in (None, *task.fields),
+            f"{who} has {key}={getattr(task, key)}, which is none of its fields.",
+        )
     for name in names_of(task.Options):
         require(name not in COMMAND_FLAGS, f"{who} cannot call an option {name}: predict has one.")
     for name in task.fields:

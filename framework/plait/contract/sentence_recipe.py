@@ -1,7 +1,7 @@
 """How an embedding model turns a text into its one vector."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -64,9 +64,16 @@ class SentenceRecipe:
         object.__setattr__(self, "poolings", tuple(self.poolings))  # JSON gives a list
 
     def for_training(self) -> "SentenceRecipe":
-        """What a new model inherits. Its vectors are whole, and their product is their cosine."""
-        return replace(
-            self, unit_length=True, dimensions=None, similarity="cosine", default_prefix=None
+        """What a new model inherits: whole vectors, whose products rank as this one's do."""
+        is_dot = self.similarity == "dot" and not self.unit_length
+        fallback = "" if self.query_prefix or self.document_prefix else self.default_prefix or ""
+        return SentenceRecipe(
+            tuple(name for name in self.poolings if name in POOLINGS) or ("mean",),
+            unit_length=not is_dot,
+            similarity="dot" if is_dot else "cosine",
+            query_prefix=self.query_prefix or fallback,
+            document_prefix=self.document_prefix or fallback,
+            lowercase=self.lowercase,
         )
 
     def prefix(self, role: str | None) -> str:

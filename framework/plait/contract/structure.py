@@ -67,4 +67,7 @@ def structure(schema: type[Schema], values: dict[str, Any], prefix: str = "") ->
         merged = OmegaConf.merge(OmegaConf.structured(schema), escape(values))
         return typing.cast(Schema, OmegaConf.to_object(merged))
     except OmegaConfBaseException as error:
-        raise PlaitError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}.") from None
+        cause = str(error).splitlines()[0].rstrip(".")
+        if "is not a ListConfig" in cause:
+            cause = "it takes a list, in square brackets, even of one value"
+        raise PlaitError(f"{prefix}{error.full_key}: {cause}.") from None

@@ -50,6 +50,7 @@ class Task(ABC):
     fields: Fields = TEXTS
     arranger: ClassVar[Arranger | None] = None  # if its data comes in several shapes
     group_by: ClassVar[str | None] = None  # a hold-out keeps rows together that share this field
+    also_group_by: ClassVar[str | None] = None  # and this one, unless that joins most of them
     metrics: Mapping[str, Metric] = {}  # the first chooses the model; with none, the loss does
     head_kind: ClassVar[HeadKind | None] = None
     # The first direction that the encoder supports is used.
@@ -62,6 +63,7 @@ class Task(ABC):
     trains_whole_encoder: ClassVar[bool] = False  # even what a trial batch's losses do not reach
     reads_windows: ClassVar[bool] = False  # it heeds `spec.windows`
     scores_start: ClassVar[bool] = False  # its model is of use untrained, so a run must beat that
+    rivals: ClassVar[Mapping[str, str]] = {}  # methods that need no training: prefix and title
     takes_head_of: ClassVar[tuple[str, ...]] = ()  # other tasks whose exported head fits it
     exported_buffers: ClassVar[tuple[str, ...]] = ()  # of the head, kept in an export's config
 
@@ -175,8 +177,8 @@ class Task(ABC):
         """What a linear model on TF-IDF scores on each split, by the names of the metrics."""
         raise NotImplementedError
 
-    def bm25_scores(self, rows: Iterable[Row]) -> dict[str, Any]:
-        """What a search by words scores on a split, by the names of the metrics."""
+    def rival_scores(self, rows: Iterable[Row]) -> dict[str, dict[str, Any]]:
+        """What each of its `rivals` scores on a split, by the names of the metrics."""
         return {}
 
     def review(self, head: Any, records: Records, scores: dict[str, Any]) -> list[Section]:

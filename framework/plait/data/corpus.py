@@ -72,7 +72,8 @@ def _in_order(labels: Mapping[str, str]) -> tuple[str, ...]:
 
 def reading_of(config: Config) -> Reading:
     task, options = tasks.configure(config.task)
-    return Reading(config.data, task.fields_for(options), task.group_by, arranger=task.arranger)
+    reading = Reading(config.data, task.fields_for(options), task.group_by)
+    return dataclasses.replace(reading, arranger=task.arranger, also_group_by=task.also_group_by)
 
 
 def uses_sample(data: DataConfig) -> bool:

@@ -87,7 +87,7 @@ def cache_options(task: Task) -> dict[str, Any]:
 def prepare_examples(split: Split, task: Task) -> Examples:
     spec = task.spec
     key = [split.folder.name, split.fingerprint, spec.tokenizer.definition, spec.max_length]
-    key += [spec.windows, spec.vocab_size, spec.labels, spec.other_labels]
+    key += [spec.windows, spec.vocab_size, spec.labels, spec.other_labels, spec.sentence_recipe]
     key += [task.name, cache_options(task), source_of(type(task))]
     return Examples(cached("examples", key, lambda folder: _write(folder, split, task)), split)
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.console import say
 from plait.data import version_1
+from plait.data.row_hashes import group_key
 from plait.data.split import Split
 from plait.sources.reading import Reading
 
@@ -23,7 +25,7 @@ def hold_out(
     split: Split, share: float, seed: int, reading: Reading, data_version: int
 ) -> dict[str, Split]:
     """The two sides, or nothing if the rows are too few."""
-    index = split.index
+    index = _with_joined_groups(split, reading) if reading.also_group_by else split.index
     share = min(share, MOST_ROWS / len(index), MOST_CHARACTERS / max(split.characters, 1))
     choose = version_1.held_out_keys if data_version == 1 else _held_out_keys
     held = np.isin(index["key"], choose(index, share, reading, np.random.default_rng(seed)))
@@ -37,6 +39,28 @@ def hold_out(
         return {}
     validation = replace(split, keep=held, name="held out from training")
     return {"train": replace(split, keep=~held), "validation": validation}
+
+
+def _with_joined_groups(split: Split, reading: Reading) -> NDArray[Any]:
+    """The index, with one key for all the groups that the rows' second field links."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    index = np.array(split.index)
+    keys = np.fromiter((group_key(row, reading.also_group_by) for row in split), np.uint64)
+    _, firsts = np.unique(index["key"], return_inverse=True)
+    _, seconds = np.unique(keys, return_inverse=True)
+    size = len(index)
+    links = coo_array((np.ones(size, bool), (firsts, size + seconds)), (2 * size, 2 * size))
+    joined = csgraph.connected_components(links, directed=False)[1][firsts]
+    if np.bincount(joined).max() > max(size / 2, np.bincount(firsts).max()):
+        say(
+            f"Most rows are linked by their {reading.group_by} or their {reading.also_group_by}, "
+            f"so a held-out {reading.also_group_by} may be trained on too, which flatters the "
+            "scores. Name rows of their own with data.validation."
+        )
+    else:
+        index["key"] = joined
+    return index
 
 
 def _held_out_keys(

@@ -53,14 +53,15 @@ def read_recipe(folder: Path) -> SentenceRecipe | None:
     lowercase = first.pop("do_lower_case", False)
     modules = read_json(folder / "modules.json")
     kinds = [_kind(each["type"]) for each in modules]
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+    if kinds[:2] != ["Transformer", "Pooling"]:
         return SentenceRecipe(obstacle=f"the modules {listing(kinds)}")
 
     pooling = read_json(folder / modules[1]["path"] / "config.json")
     named = pooling.get("pooling_mode") or [_SWITCHES[key] for key in _SWITCHES if pooling.get(key)]
     poolings = (named,) if isinstance(named, str) else tuple(named) or ("mean",)
     prompts = {name: each for name, each in (overall.get("prompts") or {}).items() if each}
-    obstacles = [f"the pooling {name}" for name in poolings if name not in POOLINGS]
+    obstacles = [] if kinds[2:] in ([], ["Normalize"]) else [f"the modules {listing(kinds)}"]
+    obstacles += [f"the pooling {name}" for name in poolings if name not in POOLINGS]
     obstacles += [
         f"{key}={each}" for key, each in first.items() if each and each != _PLAIN.get(key)
     ]

@@ -60,6 +60,11 @@ class Model(nn.Module):
             self.takes_pairs = has_targets(self.input_fields) and len(texts) > 1
         if self.head_kind is HeadKind.VECTOR:
             self.recipe = self.task.sentence_recipe()
+            require(
+                not (blueprint.encoder_spec.causal and self.recipe.poolings == ("cls",)),
+                "This encoder is causal, so its first token sees no text, and the pooling cls "
+                "would give every text one vector. Pool by mean or lasttoken.",
+            )
 
     @property
     def fields(self) -> Fields:

@@ -64,17 +64,16 @@ def _with_added_tokens(
     return tensors | grown
 
 
-def _is_borrowed(before: Blueprint, after: Blueprint) -> bool:
-    """Whether the saved head is another task's, which the new one takes."""
-    if before.task is None or after.task is None:
-        return False
-    return before.task["name"] in tasks[after.task["name"]].takes_head_of
+def lends_head(source: Model, task: str) -> bool:
+    """Whether the saved head is another task's, and fits this one. Both judge pairs."""
+    saved = (source.blueprint.task or {}).get("name")
+    return saved in tasks[task].takes_head_of and source.takes_pairs is not False
 
 
 def keeps_head(source: Model, after: Blueprint) -> bool:
     """Whether the saved head is of any use: it is of the same task, and knows some label."""
     before = source.blueprint
-    if _is_borrowed(before, after):
+    if after.task and lends_head(source, after.task["name"]):
         return True
     if before.task is None or after.task is None or before.task["name"] != after.task["name"]:
         return False
@@ -105,7 +104,7 @@ def transfer(source: Model, model: Model) -> Transfer:
     is_relabelled = kept_head and before.labels != after.labels
     kept = ("encoder.", "head." if kept_head and not is_relabelled else "head.transform.")
     own, saved = model.weights(), source.weights()
-    if _is_borrowed(before, after):
+    if lends_head(source, model.task.name):
         saved = {key: each for key, each in saved.items() if not key.startswith("head.")}
         saved |= {f"head.{key}": each for key, each in source.task.exported(source.head).items()}
     tensors = {
@@ -169,6 +168,8 @@ def with_task(source: Model, options: dict[str, Any]) -> Model:
     model = Model(blueprint)
     transfer(source, model)
     model.absent = source.absent
+    if model.head_kind is not HeadKind.VECTOR:
+        model.takes_pairs = model.takes_pairs or source.takes_pairs
     return model
 
 

@@ -12,11 +12,10 @@ from plait.console import command
 from plait.contract.field import has_targets
 from plait.contract.task import is_minimised
 from plait.engine.plan import Plan
-from plait.run.baseline import BM25, PREFIX, START
+from plait.run.baseline import PREFIX, START
 
 # Shares of the loss of a model that ignores its input, at which training ends.
 LEARNED_LITTLE, LEARNED_MOST = 0.85, 0.5
-RIVALS = {PREFIX: ("TF-IDF and a linear model", "theirs"), BM25: ("BM25", "BM25's")}
 SMALL_WIDTH = 384  # of the models to suggest
 MODELS = {
     "Chinese": "google-bert/bert-base-chinese",
@@ -34,7 +33,8 @@ def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
     scores, name, task = metrics["validation"], plan.monitor, plan.model.task
     if not has_targets(task.fields):
         return []
-    if not any(prefix + name in scores for prefix in (*RIVALS, START)):
+    rivals = {PREFIX: "TF-IDF and a linear model", **task.rivals}
+    if not any(prefix + name in scores for prefix in (*rivals, START)):
         name = next(iter(task.metrics), name)
     own = scores.get(name)
     sign = -1 if is_minimised(task, name) else 1
@@ -44,11 +44,11 @@ def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
             f"No step beat the starting model's validation {plan.monitor}, so model/ holds that.",
             _other_rates(asked, plan, (0.1, 0.3, 3)),
         ]
-    for prefix, (rival, whose) in RIVALS.items():
+    for prefix, rival in rivals.items():
         other = scores.get(prefix + name)
         if own is not None and other is not None and sign * own < sign * other:
             lines.append(
-                f"This model loses to {rival}: its validation {name} is {own:.4f}, and {whose} is "
+                f"This model loses to {rival}: its validation {name} is {own:.4f}, against "
                 f"{other:.4f}."
             )
     blind = scores.get(f"baseline_{name}")
@@ -94,7 +94,7 @@ def _language(plan: Plan) -> str:
     rows = itertools.islice(plan.corpus.splits["train"], 200)
     letters = "".join(filter(str.isalpha, "".join(n[:200] for row in rows for n in row.texts)))
     if len(re.findall("[\u4e00-\u9fff]", letters)) > 0.2 * len(letters):
-        return "Chinese"
+        return "other" if plan.model.recipe else "Chinese"  # that one makes no sentence vectors
     return "English" if sum(map(str.isascii, letters)) >= 0.99 * len(letters) else "other"
 
 

@@ -1,4 +1,4 @@
-"""What TF-IDF or BM25 scores on the same rows. The task works it out, and it is cached."""
+"""What simpler methods score on the same rows. The task works it out, and it is cached."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +11,12 @@ from plait.contract.rows import Row
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
+from plait.errors import listing
 from plait.files import read_json, write_json
 from plait.source_code import source_of
 
 MOST_ROWS, MOST_CHARACTERS = 100_000, 5_000_000  # of training, that the task is given
-PREFIX, BM25, START = "linear_", "bm25_", "start_"
+PREFIX, START = "linear_", "start_"
 
 
 def has_linear_baseline(task: Task) -> bool:
@@ -38,17 +39,25 @@ def linear_scores(task: Task, train: Split, held_out: Sequence[Split]) -> list[d
     return list(read_json(cached("baselines", key, build) / "scores.json"))
 
 
-def bm25_scores(task: Task, split: Split) -> dict[str, Any]:
-    if type(task).bm25_scores is Task.bm25_scores:
+def rival_scores(task: Task, split: Split) -> dict[str, Any]:
+    if not task.rivals:
         return {}
 
     def build(folder: Path) -> None:
+        scores: dict[str, Any] = {}
         with progress_bar() as bar:
-            bar.add_task("Searching with BM25", total=None, detail="")
-            write_json(folder / "scores.json", prefixed(BM25, task, task.bm25_scores(split)))
+            bar.add_task(f"Scoring {listing(task.rivals.values())}", total=None, detail="")
+            for prefix, own in task.rival_scores(split).items():
+                scores |= prefixed(prefix, task, own)
+        write_json(folder / "scores.json", scores)
 
-    key = [BM25, split.fingerprint, source_of(type(task))]
+    key = [dict(task.rivals), split.fingerprint, source_of(type(task))]
     return dict(read_json(cached("baselines", key, build) / "scores.json"))
+
+
+def baselines_of(task: Task) -> dict[str, str]:
+    """The prefix and the title of each score that may stand beside the model's."""
+    return {"baseline_": "baseline", PREFIX: "TF-IDF", START: "start", **task.rivals}
 
 
 def prefixed(prefix: str, task: Task, scores: dict[str, Any]) -> dict[str, Any]:

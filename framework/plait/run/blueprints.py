@@ -24,7 +24,7 @@ from plait.interop.opening import find_model
 from plait.model.blueprint import Blueprint, can_read_windows, choose_direction, require_windows
 from plait.model.folder import read_blueprint
 from plait.model.model import Model
-from plait.model.transfer import adjusted, keeps_head
+from plait.model.transfer import adjusted, keeps_head, lends_head
 from plait.run.defaults import choose_length, choose_tokenizer
 from plait.tokenization.adding import add_tokens
 from plait.tokenization.learning import learn_tokenizer
@@ -63,7 +63,7 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
         encoder=adjusted(source, changes),
         task=config.task,
         windows=False,
-        continues=(saved.task or {}).get("name") in (task.name, *task.takes_head_of),
+        continues=(saved.task or {}).get("name") == task.name or lends_head(source, task.name),
         recipe=_inherited_recipe(source, path) if task.head_kind is HeadKind.VECTOR else None,
         tokenizer=tokenizer,
         vocab_size=saved.vocab_size + tokenizer.vocab_size - saved.tokenizer.vocab_size,
@@ -73,8 +73,10 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
 
 def _inherited_recipe(source: Model, path: str) -> SentenceRecipe | None:
     if source.recipe and source.recipe.obstacle:
-        say(f"{path} makes its vectors with {source.recipe.obstacle}. Only its encoder is kept.")
-        return None
+        say(
+            f"{path} makes its vectors with {source.recipe.obstacle}, which Plait cannot "
+            "reproduce. Training starts, and the start is scored, without that."
+        )
     return source.recipe and source.recipe.for_training()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from plait.contract.review import Chart
 from plait.engine.plan import Plan
 from plait.engine.state import RunState
-from plait.run.baseline import BM25, PREFIX
+from plait.run.baseline import PREFIX
 
 MOST_POINTS, MOST_MARKED = 150, 30
 
@@ -26,8 +26,8 @@ def curves(plan: Plan, state: RunState, scores: dict[str, Any]) -> list[Chart]:
             note = "Training's includes any dropout and smoothing."
             parts = np.array_split(np.array(state.losses), min(len(state.losses), MOST_POINTS))
             lines["training"] = [part.mean(0).tolist() for part in parts]
-        prefixes = {"TF-IDF": PREFIX, "BM25": BM25, "baseline": "baseline_"}
-        levels = {title: scores.get(prefix + name) for title, prefix in prefixes.items()}
+        prefixes = {PREFIX: "TF-IDF", **plan.model.task.rivals, "baseline_": "baseline"}
+        levels = {title: scores.get(prefix + name) for prefix, title in prefixes.items()}
         guide = next((title for title, level in levels.items() if level is not None), "")
         if guide:
             lines[guide] = [(0, levels[guide]), (state.step, levels[guide])]

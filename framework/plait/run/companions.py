@@ -17,17 +17,22 @@ def find_companions(
 ) -> Tensor | None:
     """The same on every process, since each has all the records."""
 
+    def require_whole() -> None:
+        require(
+            not is_stream,
+            f"Here task={model.task.name} pairs each row with others from all of the training "
+            "data, so that cannot be a stream. Turn data.streaming off.",
+        )
+
     def records() -> Records:
-        precision = choose_precision(None, world.device, training=False)
+        require_whole()
+        precision = choose_precision(config.trainer.precision, world.device, training=True)
         with inference(precision, world.device):
             _, found = evaluated(model, train, world, config).gather(train.split)
         model.cpu().train()
         return found
 
     companions = model.task.companions(train.sample(whole=True), records)
-    require(
-        companions is None or not is_stream,
-        f"Here task={model.task.name} pairs each row with others from all of the training data, so "
-        "that cannot be a stream. Turn data.streaming off.",
-    )
+    if companions is not None:
+        require_whole()
     return companions

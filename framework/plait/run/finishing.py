@@ -15,7 +15,7 @@ from plait.engine.scoring import Scored, score
 from plait.files import write_json
 from plait.model.folder import load_weights
 from plait.run.advice import advise
-from plait.run.baseline import START, bm25_scores, has_linear_baseline, linear_scores, prefixed
+from plait.run.baseline import START, has_linear_baseline, linear_scores, prefixed, rival_scores
 from plait.run.predictions import write_predictions
 from plait.run.refit import is_refitted, refit, undo_refit
 from plait.run.report import print_report, write_report
@@ -44,6 +44,7 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
 
     chosen = folder.scored_model if folder.scored_model.exists() else folder.model
     best_step = load_weights(model.to(world.device).eval(), chosen)
+    refits = refits and best_step > 0  # or training did no good, and would do none again
     wanted = refits or type(task).review is not Task.review or not best.is_latest
     kept = scored("validation") if wanted else None
     validation = kept.metrics if kept else last
@@ -73,7 +74,7 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
         for name in filter(metrics.__contains__, ("validation", "test")):
             metrics[name] = metrics[name] | prefixed(START, task, state.start.get(name, {}))
             if config.linear_baseline:
-                metrics[name] |= bm25_scores(task, plan.corpus.splits[name])
+                metrics[name] |= rival_scores(task, plan.corpus.splits[name])
         advice = advise(asked, plan, metrics)
         write_report(folder, plan, state, metrics, review, advice)
         write_json(folder.metrics, metrics)

@@ -99,7 +99,7 @@ def refit(first: Plan, made: int, records: Records, world: World, folder: RunFol
             with new_folder(folder.scored_model) as partial:
                 shutil.copytree(folder.model, partial, dirs_exist_ok=True)
         save_model(plan.model, folder.model, state.step)
-        folder.refit_checkpoint.unlink(missing_ok=True)  # it has none if it made no step
+        folder.refit_checkpoint.unlink()
     world.gather(None)
 
 

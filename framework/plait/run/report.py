@@ -42,7 +42,7 @@ def write_report(
             draw(chart, axes)
     task.plot(scores, folder.path)
     table = score_table(
-        _splits(metrics), " ".join(f"{n.rstrip('.')}." for n in task.remarks(scores))
+        task, _splits(metrics), " ".join(f"{n.rstrip('.')}." for n in task.remarks(scores))
     )
     encoder = plan.config.encoder.get("path") or plan.model.encoder.name
     facts = [f"{task.name} on {Path(encoder).name}. {_best(plan, metrics)}", *_origins(metrics)]
@@ -91,7 +91,7 @@ def _origins(metrics: dict[str, Any]) -> list[str]:
 
 def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice: list[str]) -> None:
     model, task = plan.model, plan.model.task
-    lines = ["", _best(plan, metrics), *_origins(metrics), *score_lines(_splits(metrics))]
+    lines = ["", _best(plan, metrics), *_origins(metrics), *score_lines(task, _splits(metrics))]
     lines += [f"  {line}" for line in task.remarks(metrics["validation"])]
     rows = list(itertools.islice(plan.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]

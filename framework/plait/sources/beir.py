@@ -1,13 +1,13 @@
 """A folder in BEIR's layout (Thakur et al., 2021): corpus.jsonl, queries.jsonl and qrels/."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from plait.config.schema import DataConfig
 from plait.contract.arranger import JUDGEMENT
-from plait.contract.field import as_text
+from plait.contract.field import Cell, as_text
 from plait.contract.texts import TEXTS
 from plait.errors import PlaitError, counted, listing, require
 from plait.sources.decoding import kind_of, lines
@@ -18,7 +18,7 @@ from plait.sources.table import Record, Table, is_number
 SPLIT_NAMES = {"train": ("train",), "validation": ("dev", "validation"), "test": ("test",)}
 
 
-class Collection(NamedTuple):
+class BeirFiles(NamedTuple):
     corpus: Path
     queries: Path
     judgements: Path
@@ -30,7 +30,7 @@ class _Judgement(NamedTuple):
     where: str
 
 
-def collection_at(path: Path, split: str) -> Collection | None:
+def beir_files(path: Path, split: str) -> BeirFiles | None:
     """`path` is the folder, or one of the files in its qrels/."""
     is_file = path.is_file() and path.resolve().parent.name == "qrels"
     folder = path.resolve().parent.parent if is_file else path
@@ -50,39 +50,57 @@ def collection_at(path: Path, split: str) -> Collection | None:
         f"{folder / 'qrels'} has {listing(each.name for each in files)}, and no single file for "
         f"{split}. Name one, as in data.{split}={files[0]}.",
     )
-    return Collection(corpus[0], queries[0], found[0])
+    return BeirFiles(corpus[0], queries[0], found[0])
 
 
 def _files(folder: Path, stem: str, kind: str) -> list[Path]:
     return sorted(each for each in folder.glob(f"{stem}.*") if kind_of(each) == kind)
 
 
-def read_collection(collection: Collection, encoding: str, whole_corpus: bool) -> Table:
-    """A record for each judgement and, of a `whole_corpus`, for each document that has none."""
+def read_beir(files: BeirFiles, encoding: str, for_training: bool) -> Table:
+    """A record for each judgement, and for each document that has none."""
+    records = _records(files, encoding)
+    if for_training:
+        records = _with_negatives(each for each in records if "query" in each.cells[0])
+    return Table([JUDGEMENT], records, form=f"BEIR's layout, with qrels/{files.judgements.name}")
 
-    def records() -> Iterator[Record]:
-        queries = {name: text for _, name, text in _texts(collection.queries, encoding)}
-        waiting, seen = _judgements(collection, encoding, queries), set()
-        for where, name, text in _texts(collection.corpus, encoding):
-            require(name not in seen, f"{where}: the _id {name} is an earlier document's too.")
-            document = {"document": text, "document_id": name}
-            if name in waiting:
-                seen.add(name)
-            elif whole_corpus:
-                yield Record(0, [document], place=where)
-            for query, relevance, place in waiting.pop(name, ()):
-                judged = {"query": queries[query], "query_id": query, "relevance": relevance}
-                yield Record(0, [document | judged], place=place)
-        if waiting:
-            name, (first, *_) = next(iter(waiting.items()))
-            raise PlaitError(
-                f"{first.where}: the document {name} is not in {collection.corpus.name}, which "
-                f"lacks {counted(len(waiting), 'judged document')}. Add them, or remove their "
-                "judgements."
+
+def _records(files: BeirFiles, encoding: str) -> Iterator[Record]:
+    queries = {name: text for _, name, text in _texts(files.queries, encoding)}
+    waiting, seen = _judgements(files, encoding, queries), set()
+    for where, name, text in _texts(files.corpus, encoding):
+        require(name not in seen, f"{where}: the _id {name} is an earlier document's too.")
+        document = {"document": text, "document_id": name}
+        if name in waiting:
+            seen.add(name)
+        else:
+            yield Record(0, [document], place=where)
+        for query, relevance, place in waiting.pop(name, ()):
+            judged = {"query": queries[query], "query_id": query, "relevance": relevance}
+            yield Record(0, [document | judged], place=place)
+    if waiting:
+        name, (first, *_) = next(iter(waiting.items()))
+        raise PlaitError(
+            f"{first.where}: the document {name} is not in {files.corpus.name}, which lacks "
+            f"{counted(len(waiting), 'judged document')}. Add them, or remove their judgements."
+        )
+
+
+def _with_negatives(judged: Iterable[Record]) -> Iterator[Record]:
+    """Only the relevant ones, among which each query's other documents are dealt out."""
+    right, wrong = defaultdict(list), defaultdict(list)
+    for record in judged:
+        (cell,) = record.cells
+        if float(cell["relevance"]) > 0:
+            right[cell["query_id"]].append(record)
+        else:
+            wrong[cell["query_id"]].append(cell["document"])
+    for query, records in right.items():
+        for number, record in enumerate(records):
+            cell = {name: record.cells[0][name] for name in ("query", "document", "relevance")}
+            yield record._replace(
+                cells=[cell | {"negatives": wrong[query][number :: len(records)]}]
             )
-
-    form = f"BEIR's layout, with qrels/{collection.judgements.name}"
-    return Table([JUDGEMENT], records(), form=form)
 
 
 def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
@@ -93,14 +111,18 @@ def _texts(path: Path, encoding: str) -> Iterator[tuple[str, str, str]]:
         cells: dict[str, Any] = dict(zip(table.names, record.cells, strict=False))
         name = as_text(cells.get("_id", cells.get("id"))).strip()
         require(name and "text" in cells, f'{where}: each record needs an "_id" and a "text".')
-        yield where, name, f"{as_text(cells.get('title'))} {as_text(cells['text'])}".strip()
+        try:
+            parts = [Cell.text_of(cells.get(key) or "", key) for key in ("title", "text")]
+        except PlaitError as error:
+            raise PlaitError(f"{where}: {error}") from None
+        yield where, name, " ".join(parts).strip()
 
 
 def _judgements(
-    collection: Collection, encoding: str, queries: dict[str, str]
+    files: BeirFiles, encoding: str, queries: dict[str, str]
 ) -> dict[str, list[_Judgement]]:
     """By document."""
-    path, found = collection.judgements, defaultdict(list)
+    path, found = files.judgements, defaultdict(list)
     filled = ((n, line) for n, line in enumerate(lines(path, encoding), 1) if line.strip())
     for order, (number, line) in enumerate(filled):
         where, cells = f"{path}, line {number}", [each.strip() for each in line.strip().split("\t")]
@@ -113,7 +135,7 @@ def _judgements(
         query, document, relevance = cells
         require(
             query in queries,
-            f"{where}: the query {query} is not in {collection.queries.name}. Add it, or remove "
+            f"{where}: the query {query} is not in {files.queries.name}. Add it, or remove "
             "its judgements.",
         )
         found[document].append(_Judgement(query, relevance.replace(",", "."), where))

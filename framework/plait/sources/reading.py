@@ -31,6 +31,7 @@ class Reading:
     labels: tuple[str, ...] = ()  # those that the model knows, by which its tagged input is told
     is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
     arranger: Arranger | None = None  # only where targets are read
+    also_group_by: str | None = None
     left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason, for the summary
 
     def __post_init__(self) -> None:

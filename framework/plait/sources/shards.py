@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from plait.config.schema import SPLITS, DataConfig
 from plait.console import say
+from plait.contract.arranger import JUDGEMENT
 from plait.contract.texts import TEXTS
 from plait.errors import PlaitError, listing, require, suggest
 from plait.sources.added_columns import with_partitions
-from plait.sources.beir import Collection, collection_at, read_collection
+from plait.sources.beir import BeirFiles, beir_files, read_beir
 from plait.sources.decoding import kind_of
 from plait.sources.entries import Entry, entries_of
 from plait.sources.formats import FOREIGN, READERS, read_table
@@ -96,22 +97,22 @@ def _documents_hash(files: list[Path]) -> str:
     return hashlib.sha256(repr(contents).encode()).hexdigest()
 
 
-def _read_collection(
-    name: str, collection: Collection, whole_corpus: bool, reading: Reading
+def _read_beir(
+    name: str, files: BeirFiles, for_training: bool, reading: Reading
 ) -> Iterator[Entry]:
-    table = read_collection(collection, reading.data.encoding, whole_corpus)
+    table = read_beir(files, reading.data.encoding, for_training)
     return entries_of(name, table, reading)
 
 
-def _collection_shard(path: Path, collection: Collection, whole_corpus: bool) -> Shard:
+def _beir_shard(path: Path, files: BeirFiles, for_training: bool) -> Shard:
     """Its splits share their documents, so only the judgements tell them apart."""
-    read = partial(_read_collection, str(path), collection, whole_corpus)
-    identity = partial(_collection_hash, collection, whole_corpus)
-    return Shard(str(path), read, cache(identity), 0, frozenset([_source(collection.judgements)]))
+    read = partial(_read_beir, str(path), files, for_training)
+    identity = partial(_beir_hash, files, for_training)
+    return Shard(str(path), read, cache(identity), 0, frozenset([_source(files.judgements)]))
 
 
-def _collection_hash(collection: Collection, whole_corpus: bool) -> str:
-    return f"{_documents_hash(list(collection))} {whole_corpus}"
+def _beir_hash(files: BeirFiles, for_training: bool) -> str:
+    return f"{_documents_hash(list(files))} {for_training}"
 
 
 def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
@@ -121,8 +122,8 @@ def file_shards(key: str, named: Any, reading: Reading) -> list[Shard]:
     shards: dict[Path, Shard] = {}
     for pattern in map(str, patterns):
         folder, split = Path(pattern).expanduser(), key.removeprefix("data.")
-        if split in SPLITS and (found := reading.arranger and collection_at(folder, split)):
-            shards[found.judgements.resolve()] = _collection_shard(folder, found, split != "train")
+        if split in SPLITS and JUDGEMENT in reading.fields and (found := beir_files(folder, split)):
+            shards[found.judgements.resolve()] = _beir_shard(folder, found, split == "train")
             continue
         files = _expand(key, pattern, reading)
         may_be_labels = folder.is_dir() and not reading.is_version_1

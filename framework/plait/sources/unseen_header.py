@@ -15,9 +15,11 @@ def refuse_unseen_header(where: str, values: dict[str, list[str]], reading: Read
     if reading.texts[0] in values and (reading.may_pair or reading.remembers_names):
         _refuse_likely_header(where, _short_first(values[reading.texts[0]]), "a short text")
     elif reading.arranger:  # it may have taken the texts by their order alone
-        suspects = [_short_first(values[name]) for name in reading.texts if name in values]
-        if all(suspects):
-            _refuse_likely_header(where, next(iter(suspects), None), "a short text")
+        columns = [values[name] for name in reading.texts if name in values]
+        titles = [cells[0].split() for cells in columns]
+        are_names = all(map(_could_be_title, titles)) and any(map(reading.recognised, titles))
+        if columns and (all(map(_short_first, columns)) or are_names):
+            _refuse_likely_header(where, columns[0][0], "a short text")
 
 
 def _lone_first(labels: list[str]) -> str | None:
@@ -40,3 +42,7 @@ def _refuse_likely_header(where: str, suspect: str | None, otherwise: str) -> No
         f"{where}: {suspect!r} could be a column's name or {otherwise}. "
         "Say whether this line is a header with data.header=true or data.header=false.",
     )
+
+
+def _could_be_title(words: list[str]) -> bool:
+    return len(words) < 4 and all(map(str.isalpha, words))
