@@ -98,10 +98,6 @@ def tiny(data: Path, seed: int) -> None:
     train("BERT-Tiny, no settings", TINY, *squad(data), f"seed={seed}")
 
 
-def mining(data: Path, seed: int) -> None:
-    train("BERT-Tiny, task.mine=1", TINY, *squad(data), "task.mine=1", f"seed={seed}")
-
-
 def minilm(data: Path, seed: int) -> None:
     from sentence_transformers import SentenceTransformer
 
@@ -149,7 +145,7 @@ def reranking(data: Path, seed: int) -> None:
         train(f"{name}, reranking", model, "task=reranking", rows, test, f"seed={seed}")
 
 
-PARTS = {each.__name__: each for each in (peer, tiny, mining, minilm, dbpedia, reranking)}
+PARTS = {each.__name__: each for each in (peer, tiny, minilm, dbpedia, reranking)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
