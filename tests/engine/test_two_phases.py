@@ -43,7 +43,7 @@ def test_devices_share_out_the_sequences_and_a_spare_one_has_none():
 
 def test_a_large_batch_is_cut_into_micro_batches_with_no_setting(corpora):
     run = train("encoder=bert", *corpora["embedding"], "batch_size=1024", "trainer.max_steps=1")
-    assert "micro_batch_tokens: 8192" in (run.run_dir / "config.yaml").read_text()
+    assert "micro_batch_tokens: 6144" in (run.run_dir / "config.yaml").read_text()
 
 
 def test_no_score_depends_on_the_batch_size(corpora, trained, cli):

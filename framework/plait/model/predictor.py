@@ -218,7 +218,7 @@ class Predictor:
         while window := list(itertools.islice(numbered, self.read_ahead)):
             if window[0].number == 0:
                 self._mention_unknown(window[: self.batch_size])
-            window.sort(key=lambda row: sum(map(len, row.texts)))
+            window.sort(key=lambda row: -sum(map(len, row.texts)))  # as attention groups them
             answers: dict[int, Answer] = {}
             for start in range(0, len(window), self.batch_size):
                 batch = window[start : start + self.batch_size]

@@ -19,6 +19,7 @@ SAMPLE_EPOCHS = 2  # a few minutes on two cores
 MOST_STEPS_BETWEEN_VALIDATIONS = 5000
 HEAD_RATE = 3e-3  # under a frozen encoder
 TOKENS_FOR_EACH_ROW = 256  # of a step, that one forward pass may take where rows can be long
+REPLAYED_TOKENS = 6144  # the same under a two-phase loss: those of some 32 passages
 
 
 def choose_recipe(config: Config, corpus: Corpus, blueprint: Blueprint) -> Defaults:
@@ -56,7 +57,7 @@ def choose_micro_batch(config: Config, blueprint: Blueprint) -> int | None:
     if config.micro_batch_tokens:
         return config.micro_batch_tokens
     if blueprint.task and issubclass(tasks[blueprint.task["name"]], TwoPhaseTask):
-        return None if config.micro_batch_size else TOKENS_FOR_EACH_ROW * 32
+        return None if config.micro_batch_size else REPLAYED_TOKENS
     return TOKENS_FOR_EACH_ROW * max(config.batch_size, 32) if blueprint.windows else None
 
 
