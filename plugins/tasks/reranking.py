@@ -18,6 +18,7 @@ from plait import (
     Metric,
     Records,
     Row,
+    SecondText,
     Section,
     Survey,
     Table,
@@ -64,7 +65,7 @@ class Reranking(PooledTask):
 
     fields = {
         "query": Passage(names=names.flat(names.FIRST)),
-        "passage": Passage(names=names.flat(names.SECOND)),
+        "passage": Passage(names=names.flat(names.SECOND), pair_names=SecondText.pair_names),
         "label": Relevance(names=names.flat(names.SCORE)),
         "positive": Positives(names=names.POSITIVE),
         "negative": Negatives(names=names.NEGATIVE),
@@ -107,14 +108,8 @@ class Reranking(PooledTask):
         )
         head.top.copy_(labels.max())
         head.prior.fill_(head.targets(labels).mean())
-
-    def warm_start(
-        self, encoder: Encoder, head: RelevanceHead, batches: Iterable[Batch], known: Sequence[str]
-    ) -> None:
-        def loss(logits: Tensor, labels: Tensor) -> Tensor:
-            return _cross_entropy(logits[:, 0], head.targets(labels))
-
-        self.solve(encoder, head, batches, known, "labels", loss)
+        if new:  # or the first steps would go on learning that most passages are wrong
+            head.output.bias.data.copy_(head.prior.logit())
 
     def forward(self, encoder: Encoder, head: RelevanceHead, batch: Batch) -> TaskOutput:
         logits, labels = head(self.vectors(encoder, batch)), batch.targets["labels"]

@@ -17,7 +17,7 @@ from plait.console import say
 from plait.contract.conversion import HeadKind
 from plait.contract.rows import Row
 from plait.errors import require
-from plait.model.inputs import input_names, row_of
+from plait.model.inputs import by_own_names, input_names, row_of
 from plait.model.predictor import SAY_WHICH, Predictor
 from plait.sources.decoding import STANDARD_INPUT, kind_of
 from plait.sources.entries import joined
@@ -66,6 +66,7 @@ def reading_for(predictor: Predictor, data: DataConfig, needs_targets: bool) -> 
         return Reading(
             data, model.input_fields, None, False, may_pair=bool(columns or predictor.pairs)
         )
+    data = dataclasses.replace(data, columns=by_own_names(data.columns, fields))
     wanted = fields if needs_targets else input_names(fields)
     remembered = {name: columns[name] for name in wanted if name in columns}
     may_pair = not columns and predictor.pairs is not False and len(input_names(fields)) > 1

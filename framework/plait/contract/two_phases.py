@@ -1,6 +1,7 @@
 """The contract of a task whose loss compares the rows of a step with each other."""
 
 from abc import abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -30,5 +31,6 @@ class TwoPhaseTask(Task):
 
 def exact_loss(task: TwoPhaseTask, head: Any, vectors: Tensor, batch: Batch) -> TaskOutput:
     """Never in half precision, whose three digits a low temperature would turn into noise."""
-    with torch.autocast(vectors.device.type, enabled=False):
+    kind = vectors.device.type
+    with nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False):
         return task.loss(head, at_least_float32(vectors), batch)

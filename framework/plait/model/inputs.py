@@ -7,6 +7,7 @@ import numpy as np
 
 from plait.contract.field import Fields
 from plait.contract.rows import Row
+from plait.contract.texts import TEXTS
 from plait.errors import listing, require
 from plait.sources.entries import parse_cells
 
@@ -20,6 +21,12 @@ def input_names(fields: Fields, required: bool = False) -> list[str]:
         for name, each in fields.items()
         if not (each.is_target or (required and each.optional))
     ]
+
+
+def by_own_names(columns: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
+    """`text` and `text_pair` stand for any model's first two inputs, whatever it calls them."""
+    own = dict(zip(TEXTS, input_names(fields), strict=False)) if "text" not in fields else {}
+    return {own.get(name, name): each for name, each in columns.items() if each is not None}
 
 
 def row_of(cells: Sequence[Any], fields: Fields, where: str) -> Row:

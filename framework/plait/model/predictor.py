@@ -119,16 +119,17 @@ class Predictor:
         self.require_head()
         model = self.model
         needed = input_names(model.fields, required=True)
+        named = f": a {' and a '.join(needed)}" if needed[1:] else ""
 
         def predict(batch: list[Row]) -> list[dict[str, Any]]:
-            require(
-                all(row.values.get(name) is not None for row in batch for name in needed),
-                f"{self.name} takes a {' and a '.join(needed)}. Give them for each input.",
-            )
             singles = [row.texts[0] for row in batch if len(row.texts) == 1]
             require(
                 not (self.pairs and singles),
-                f"{self.name} takes pairs of texts. Give two for each input.",
+                f"{self.name} takes pairs of texts{named}. Give two for each input.",
+            )
+            require(
+                all(row.values.get(name) is not None for row in batch for name in needed),
+                f"{self.name} takes a {' and a '.join(needed)}. Give them for each input.",
             )
             require(
                 self.pairs is not None or not any("\t" in text.strip() for text in singles),
