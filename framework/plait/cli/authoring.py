@@ -12,15 +12,8 @@ from typing import Any
 from plait.checks.runner import run_checks
 from plait.contract.discovery import discover, failures
 from plait.contract.encoder import Encoder
-from plait.contract.registry import (
-    PRETRAINED,
-    adapters,
-    config_class,
-    encoders,
-    optimizers,
-    schedules,
-    tasks,
-)
+from plait.contract.encoder_spec import PRETRAINED
+from plait.contract.registry import adapters, config_class, encoders, optimizers, schedules, tasks
 from plait.contract.task import Task
 from plait.errors import PlaitError, RunFailed, require
 from plait.source_code import origin

@@ -2,24 +2,20 @@
 
 import argparse
 import atexit
-import ctypes
 import gc
 import importlib
-import importlib.metadata
 import io
 import os
-import platform
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import torch
-
 from plait.console import printable, quiet_libraries, stderr
 from plait.engine.processes.children import REPORT, follow_parent
 from plait.errors import PlaitError, require, suggest
+from plait.speed import collector_paused, tuned_memory
 
 # Each command's module, in which a function of the same name runs it.
 COMMANDS = {
@@ -33,6 +29,7 @@ COMMANDS = {
     "new": ("authoring", "write a working plugin to start from"),
     "check": ("authoring", "test that a plugin keeps the contract"),
 }
+TAKE_SETTINGS = ("train", "evaluate", "data")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -40,9 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         follow_parent()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    tune_memory()
+    atexit.register(gc.freeze)  # or Python spends seconds sweeping the libraries' objects at exit
     try:
-        with quiet_libraries():
+        with quiet_libraries(), tuned_memory():
             dispatch(list(sys.argv[1:] if arguments is None else arguments))
             sys.stdout.flush()
     except PlaitError as error:
@@ -55,9 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail(f"{error}." if error.errno else traceback.format_exc(), 1)
     except Exception as error:
-        if isinstance(
-            error, torch.OutOfMemoryError | MemoryError
-        ) or "can't allocate memory" in str(error):
+        if _is_out_of_memory(error):
             advice = "Set micro_batch_size below batch_size: the result stays the same."
             _fail(f"Out of memory. {advice}", 1)
         _fail(traceback.format_exc(), 1)
@@ -70,25 +65,21 @@ def dispatch(arguments: list[str]) -> None:
         print(f"usage: plait COMMAND [--help] ...\n\n{listed}\n")
         print("Try: plait train encoder=bert task=mlm")
     elif name == "--version":
-        print(importlib.metadata.version("plait"))
+        print(importlib.import_module("importlib.metadata").version("plait"))
     else:
         require(name in COMMANDS, f"There is no command {name}. {suggest(name, COMMANDS)}")
         module, about = COMMANDS[name]
         parser = argparse.ArgumentParser(f"plait {name}", description=f"{about.capitalize()}.")
-        getattr(importlib.import_module(f"plait.cli.{module}"), name)(parser, arguments[1:])
+        if name in TAKE_SETTINGS:
+            importlib.import_module("plait.config.mistyped").refuse_mistyped(arguments[1:])
+        with collector_paused():
+            command = getattr(importlib.import_module(f"plait.cli.{module}"), name)
+        command(parser, arguments[1:])
 
 
-def tune_memory() -> None:
-    """Settings of the whole process, which the command may choose and a library may not."""
-    atexit.register(gc.freeze)  # or Python spends seconds sweeping the libraries' objects at exit
-    # oneDNN keeps a kernel for each shape, and nearly every batch brings new ones.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "64")
-    # Have glibc reuse large blocks. Fetching them anew each step costs a fault for every page.
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
+def _is_out_of_memory(error: Exception) -> bool:
+    by_name = type(error).__name__ == "OutOfMemoryError"  # torch's, which may not be loaded
+    return by_name or isinstance(error, MemoryError) or "can't allocate memory" in str(error)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -31,7 +31,7 @@ from plait.config.schema import (
     with_values,
 )
 from plait.contract.discovery import discover, explain_failure
-from plait.contract.registry import PRETRAINED
+from plait.contract.encoder_spec import PRETRAINED
 from plait.contract.structure import escape, flatten, names_of, structure
 from plait.errors import PlaitError, require, suggest
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from plait.config.schema import DataConfig, OptimConfig
+from plait.contract.encoder_spec import PRETRAINED
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.registry import (
-    PRETRAINED,
     adapters,
     config_class,
     encoders,

@@ -4,7 +4,7 @@ import codecs
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from plait.contract.registry import PRETRAINED
+from plait.contract.encoder_spec import PRETRAINED
 from plait.errors import PlaitError, require, require_choice, require_positive, require_share
 
 TOKENIZERS = ("auto", "wordpiece", "bpe", "word", "char")

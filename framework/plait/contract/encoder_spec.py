@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+PRETRAINED = "pretrained"  # not a plugin: it stands for whichever encoder a saved model names
+
 
 class Direction(StrEnum):
     CAUSAL = "causal"  # a position sees itself and what came before

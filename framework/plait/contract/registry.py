@@ -10,6 +10,7 @@ from plait.contract.adapter import Adapter
 from plait.contract.conversion import Conversion, HeadKind
 from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder import Encoder
+from plait.contract.encoder_spec import PRETRAINED
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.rows import Row
 from plait.contract.structure import names_of, structure
@@ -20,7 +21,6 @@ from plait.source_code import origin
 Plugin = TypeVar("Plugin", Encoder, Task, Adapter, Optimizer, Schedule)
 Class = TypeVar("Class", bound=type)
 
-PRETRAINED = "pretrained"  # not a plugin: it stands for whichever encoder a saved model names
 COMMAND_FLAGS = (
     "help",
     "input",

@@ -10,13 +10,13 @@ from pytorch_lightning.callbacks import WeightAveraging
 from plait.console import say
 from plait.contract.task import is_minimised
 from plait.data.examples import Examples
-from plait.engine.memory import release_freed_memory
 from plait.engine.module import Module
 from plait.engine.scoring import score
 from plait.errors import PlaitError, require
 from plait.files import read_json
 from plait.model.folder import load_weights, save_model
 from plait.model.weights import portable
+from plait.speed import release_freed_memory
 
 
 class BestModel(pl.Callback):

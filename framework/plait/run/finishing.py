@@ -8,7 +8,6 @@ from plait.config.schema import Config
 from plait.contract.task import Task
 from plait.engine.best_model import BestModel
 from plait.engine.divergence import require_finite, require_near_baseline
-from plait.engine.memory import release_freed_memory
 from plait.engine.module import Module
 from plait.engine.plan import Plan
 from plait.engine.scoring import Scored, score
@@ -19,6 +18,7 @@ from plait.run.baseline import START, has_linear_baseline, linear_scores, prefix
 from plait.run.predictions import write_predictions
 from plait.run.refit import is_refitted, refit, undo_refit
 from plait.run.report import print_report, write_report
+from plait.speed import release_freed_memory
 
 
 def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: Any) -> None:

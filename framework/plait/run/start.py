@@ -1,9 +1,7 @@
 """`plait.train`: check what can be checked quickly, then run here or on several processes."""
 
-import gc
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from plait.files import read_json
 from plait.model.blueprint import choose_direction
 from plait.run.defaults import choose_length
 from plait.run.resuming import require_usable, resolve
+from plait.speed import collector_paused, tuned_memory
 
 
 @dataclass(frozen=True)
@@ -49,25 +48,14 @@ def start(request: Request) -> Result:
         folder = RunFolder(config.run_dir or new_folder_for(config, label))
         run_ranks(["train", *request.plus(f"run_dir={folder.path}").arguments()], devices)
     else:
-        with _collector_paused():  # Lightning takes seconds to import, and more with it running
+        with collector_paused():  # Lightning takes seconds to import, and more with it running
             from plait.run.fit import run
 
-        with joining(config.trainer) as world:
+        with tuned_memory(), joining(config.trainer) as world:
             named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
             folder = RunFolder(world.gather(named)[0])
             run(config, folder, world)
     return Result(folder.path, read_json(folder.metrics))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def check(config: Config) -> None:

@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import torch.distributed as dist
-
 from plait.errors import PlaitError, RunFailed
 
 REPORT = "PLAIT_REPORT_FILE"  # where a child writes its error for the parent to show
@@ -97,6 +95,8 @@ def run_ranks(arguments: Sequence[str], count: int) -> None:
     Lightning's own launcher replays the command line, which in a sweep or a user's script
     starts something other than this run.
     """
+    import torch.distributed as dist  # which every command would otherwise wait for
+
     # The ranks meet here. A port that was only found free could be taken before they start.
     store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "GROUP_RANK": "0"}
