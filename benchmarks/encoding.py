@@ -27,7 +27,7 @@ def compare_encoding(name: str, model: str, pairs: Path, scratch: Path) -> None:
     path, folder = scratch / "texts.jsonl", scratch / name
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     opened = plait.load(model, "cpu", max_length=256).model
-    export_model(opened, folder, "sentence_transformers")
+    export_model(opened, folder, "sentence_transformers", card="")
     tokens = sum(opened.tokenize(texts).lengths)
     seconds = dict.fromkeys(("Plait", "peer"), 0.0)
     for _ in range(ROUNDS):

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import plait
-from plait_plugins.tasks._tag_sequences import entities
+from plait_plugins.pipelines._tag_sequences import entities
 
 PEOPLE = ["Angela Merkel", "Nelson Mandela", "Maria Garcia Lopez", "John Smith", "Akira Kurosawa"]
 GROUPS = ["the World Health Organization", "Deutsche Bank", "General Motors", "the Red Cross"]

@@ -23,6 +23,7 @@ from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import BatchPlan
 from plait.nn.products import PREFER_ONEDNN, project
 from plait.run.planning import make_plan
+from prediction import compare_prediction
 
 ROUNDS = 8
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -264,6 +265,10 @@ def main() -> None:
     sample = str(SAMPLE_FOLDER / "train.tsv")
     parser.add_argument("--text", default=sample, help="for MLM, such as WikiText-2")
     parser.add_argument("--labelled", default=sample, help="for fine-tuning, such as SST-2")
+    parser.add_argument(
+        "--dev", default=str(SAMPLE_FOLDER / "validation.tsv"), help="for prediction: its dev set"
+    )
+    parser.add_argument("--classifier", help="for prediction: a run to use, and not to train one")
     parser.add_argument("--words", default=sample, help="for the RNN, such as Penn Treebank")
     parser.add_argument("--pairs", help="for embedding: JSON lines of a query and a positive")
     parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
@@ -289,6 +294,10 @@ def main() -> None:
             for name, model in (("BERT-Tiny", TINY), ("MiniLM", options.model)):
                 if options.only in f"{name} embedding, encode":
                     compare_encoding(name, model, Path(options.pairs), Path(folder))
+            if options.only in "prediction":
+                compare_prediction(
+                    options.classifier or options.model, options.labelled, options.dev
+                )
 
 
 if __name__ == "__main__":

@@ -9,23 +9,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from plait.api.training import evaluate, train
+    from plait.api.using import encode, predict
     from plait.checks.runner import check
     from plait.console import say
     from plait.contract.adapter import Adapter
     from plait.contract.arranger import JUDGEMENT, Arrangement, Arranger, Column
     from plait.contract.batch import Batch, Records, TaskOutput
-    from plait.contract.conversion import Conversion, HeadKind, KeyTable, Weights
+    from plait.contract.conversion import Conversion, KeyTable, Weights
     from plait.contract.encoder import Encoder, EncoderOutput
     from plait.contract.encoder_spec import Direction, EncoderSpec
     from plait.contract.field import Cell, Field, Fields
+    from plait.contract.head_kind import HeadKind
     from plait.contract.optimizer import Optimizer, Schedule
+    from plait.contract.pipeline import Network, Pipeline, pipelines
+    from plait.contract.pooling import sentence_vectors
     from plait.contract.recipe import Defaults, Survey
     from plait.contract.registry import adapters, encoders, head_kind, optimizers, schedules, tasks
     from plait.contract.review import Chart, Section, Table
     from plait.contract.rows import Example, Row, windows_of
     from plait.contract.saved_lists import saved_list
     from plait.contract.sentence_recipe import POOLINGS, SentenceRecipe
-    from plait.contract.task import Metric, Task, TaskSpec
+    from plait.contract.task import Metric, Task, pipeline_of
+    from plait.contract.task_spec import TaskSpec
     from plait.contract.texts import TEXTS, SecondText, Text
     from plait.contract.tokenizer import Tokenizer
     from plait.contract.tokens import Tokens
@@ -40,8 +46,9 @@ if TYPE_CHECKING:
         require_share,
     )
     from plait.fields import Label, Number, Tags, Words
-    from plait.interop.opening import load
+    from plait.interop.loading import load
     from plait.model.model import Model, ModelOutput
+    from plait.model.predictions import Predictions
     from plait.model.predictor import Predictor
     from plait.nn.attention import Packing, attend
     from plait.nn.conversion import TransformerConversion
@@ -50,21 +57,21 @@ if TYPE_CHECKING:
     from plait.nn.products import project
     from plait.nn.transformer import Transformer, TransformerConfig, TransformerLayer
     from plait.plotting import figure, short
-    from plait.run.start import Result, train
+    from plait.run.results import Result, Scores
 
 __all__ = [
     "JUDGEMENT", "POOLINGS", "TEXTS", "Adapter", "Arrangement", "Arranger", "Batch", "Cell",
     "Chart", "Column", "Conversion", "Defaults", "Direction", "Encoder", "EncoderOutput",
     "EncoderSpec", "Example", "Field", "Fields", "HeadKind", "KeyTable", "Label", "LinearHead",
-    "Metric", "Model", "ModelOutput", "Number", "Optimizer", "Packing", "PlaitError", "Predictor",
-    "Records", "Result", "Row", "Schedule", "SecondText", "Section", "SentenceRecipe", "Survey",
-    "Table", "Tags", "Task", "TaskOutput", "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform",
-    "Transformer", "TransformerConfig", "TransformerConversion", "TransformerLayer", "TwoPhaseTask",
-    "VocabularyHead", "Weights", "Words", "adapters", "attend", "check", "counted", "dropout",
-    "encoders", "figure", "head_kind", "linear", "listing", "load", "optimizers", "project",
-    "require", "require_choice", "require_positive", "require_share", "saved_list", "say",
-    "schedules",
-    "short", "tasks", "train", "windows_of",
+    "Metric", "Model", "ModelOutput", "Network", "Number", "Optimizer", "Packing", "Pipeline",
+    "PlaitError", "Predictions", "Predictor", "Records", "Result", "Row", "Schedule", "Scores",
+    "SecondText", "Section", "SentenceRecipe", "Survey", "Table", "Tags", "Task", "TaskOutput",
+    "TaskSpec", "Text", "Tokenizer", "Tokens", "Transform", "Transformer", "TransformerConfig",
+    "TransformerConversion", "TransformerLayer", "TwoPhaseTask", "VocabularyHead", "Weights",
+    "Words", "adapters", "attend", "check", "counted", "dropout", "encode", "encoders", "evaluate",
+    "figure", "head_kind", "linear", "listing", "load", "optimizers", "pipeline_of", "pipelines",
+    "predict", "project", "require", "require_choice", "require_positive", "require_share",
+    "saved_list", "say", "schedules", "sentence_vectors", "short", "tasks", "train", "windows_of",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -111,6 +111,7 @@ def progress_bar(enabled: bool = True) -> Progress:
         TimeRemainingColumn(),
         console=stderr,
         transient=True,
+        redirect_stdout=stdout.is_terminal,  # answers that go to a pipe must stay in it
         refresh_per_second=2,
         disable=not (enabled and stderr.is_terminal and is_first_process()),
     )
@@ -127,3 +128,8 @@ def quiet_libraries() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|torchmetrics|openpyxl")
         yield
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from plait.errors import PlaitError, RunFailed
+from plait.errors import PlaitError, RunFailed, require
 
 
 @contextmanager
@@ -89,3 +89,10 @@ def read_json(path: Path) -> Any:
         raise PlaitError(f"{path} is missing. Copy or download the whole folder again.") from None
     except ValueError as error:
         raise PlaitError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
+
+
+def require_new_folder(target: Path) -> None:
+    require(
+        not target.exists() or (target.is_dir() and not any(target.iterdir())),
+        f"{target} already exists and is not an empty folder. Name a new one.",
+    )

@@ -36,6 +36,8 @@ def source_of(plugin: type) -> list[str]:
     bases = [each for each in inspect.getmro(plugin) if each.__module__ not in ("abc", "typing")]
     files = [Path(origin(each)) for each in bases if Path(origin(each)).is_file()]
     files += [each for file in files for each in sorted(file.parent.glob("_*.py"))]
+    pipelines = {file.parent.with_name("pipelines") for file in files}  # tasks build on these
+    files += [each for folder in sorted(pipelines) for each in sorted(folder.glob("*.py"))]
     # A class in a notebook has no file, so its compiled methods stand in.
     typed = [each for each in bases if not Path(origin(each)).is_file()]
     methods = [each for base in typed for each in vars(base).values() if inspect.isfunction(each)]

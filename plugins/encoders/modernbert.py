@@ -140,7 +140,7 @@ class ModernLayer(TransformerLayer):
         cosines, sines = self.cosines[columns, None], self.sines[columns, None]
 
         def rotate(each: Tensor) -> Tensor:
-            swapped = each.roll(each.shape[-1] // 2, -1)
+            swapped = each.roll(int(each.shape[-1]) // 2, -1)
             return torch.addcmul(each * cosines, swapped, sines).to(value.dtype)
 
         return rotate(query), rotate(key), value

@@ -78,6 +78,8 @@ class RecurrentLayer(nn.ModuleList):
     def forward(
         self, hidden: Tensor, tokens: Tokens, state: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
+        if len(self) == 1 and torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            return self[0](hidden)[0], hidden[:, 0]  # a graph has no lengths, and needs no state
         if len(self) == 1:
             return unroll(self[0], hidden, tokens.lengths, state)  # type: ignore[arg-type]
         return self._both_ways(hidden, tokens), None
@@ -87,7 +89,7 @@ class RecurrentLayer(nn.ModuleList):
         # the same, but their backward pass on a CPU is quadratic in the length.
         places = torch.arange(hidden.shape[1], device=hidden.device)
         mirrored = torch.where(tokens.mask, tokens.mask.sum(1, keepdim=True) - 1 - places, places)
-        starts = torch.arange(len(hidden), device=hidden.device)[:, None] * hidden.shape[1]
+        starts = torch.arange(hidden.shape[0], device=hidden.device)[:, None] * hidden.shape[1]
         order = (starts + mirrored).flatten()
 
         def reverse(rows: Tensor) -> Tensor:

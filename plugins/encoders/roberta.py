@@ -66,7 +66,7 @@ class Roberta(Bert):
         self.padding_id = padding_id
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
-        counted = tokens.ids != self.padding_id
+        counted = (tokens.ids != self.padding_id).long()
         positions = counted.cumsum(1) * counted + self.padding_id
         return super().embed(tokens, positions.flatten()[tokens.real])
 

@@ -5,7 +5,7 @@ import string
 import unicodedata
 from collections import Counter
 
-from ._segmenting import HAN
+from ..pipelines._segmenting import HAN
 
 
 def agreement(answer: str, truths: list[str], question: str) -> tuple[float, float]:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from plait import Records, Row
 
+from ..pipelines._search_fields import key_of
 from ._ranking import Bm25, discounted, nearest, reciprocal_rank
-from ._search_fields import key_of
 
 DEPTH = 10  # of the results that are scored
 

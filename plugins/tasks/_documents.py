@@ -1,6 +1,5 @@
 """Rows that are too long for the encoder: cut into windows, and pooled into one answer."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -8,37 +7,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from plait import Encoder, Example, Row, Tokenizer, Tokens
+from plait import Encoder, Tokens
 
-MOST_OVERLAP = 32  # tokens, so that most sentences stand whole in some window
 MOST_TOKENS = 8192  # of windows whose states are held at once
-
-
-def _stretches(ids: list[int], room: int) -> list[list[int]]:
-    """As few as cover it, all of about one length."""
-    if len(ids) <= room:
-        return [ids]
-    overlap = min(MOST_OVERLAP, room // 4)
-    count = math.ceil((len(ids) - overlap) / (room - overlap))
-    starts = [number * (len(ids) - overlap) // count for number in range(count + 1)]
-    return [ids[starts[number] : starts[number + 1] + overlap] for number in range(count)]
-
-
-def in_windows(tokenizer: Tokenizer, row: Row, max_length: int) -> Example:
-    """The shorter text of a pair stands whole in each window, if it fits in half of one."""
-    texts = tokenizer.encode(row.texts)
-    room = max_length - (tokenizer.pair_marks if texts[1:] else 2)
-    rooms = [room]
-    if texts[1:]:
-        shorter = min(*map(len, texts), room // 2)
-        rooms = [shorter, room - shorter][:: 1 if len(texts[0]) <= len(texts[1]) else -1]
-    parts = [_stretches(ids, max(1, own)) for ids, own in zip(texts, rooms, strict=True)]
-    count = max(map(len, parts))
-    first, *others = (
-        tokenizer.frame(*(each[number * len(each) // count] for each in parts))
-        for number in range(count)
-    )
-    return first | {"windows": others, "truncated": False}
 
 
 def grid_of(counts: Sequence[int]) -> Tensor:

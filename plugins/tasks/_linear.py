@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from plait import Row
 
-from ._segmenting import HAN
+from ..pipelines._segmenting import HAN
 
 MOST_WORK = 150_000_000  # training's characters, times the outputs
 MOST_WEIGHTS = 20_000_000  # features times outputs

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from plait import Row, Tokenizer
 
-from ._segmenting import sentences, word_numbers
+from ..pipelines._segmenting import sentences, word_numbers
 
 Passage = NDArray[np.int64]
 NOTHING: Passage = np.zeros((2, 0), dtype=np.int64)

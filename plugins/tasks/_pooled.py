@@ -8,9 +8,9 @@ from torch import Tensor
 
 from plait import Batch, Encoder, Example, HeadKind, Row, Task, windows_of
 
+from ..pipelines._documents import whole_rows
 from ._documents import (
     grid_of,
-    in_windows,
     mean_of_windows,
     soft_maximum_of_windows,
     window_vectors,
@@ -33,10 +33,7 @@ class PooledTask(Task):
     reads_windows = True
 
     def examples(self, rows: Sequence[Row]) -> Iterator[Example]:
-        """`inputs`, with no text lost if the model reads windows."""
-        for row, example in zip(rows, self.inputs(rows), strict=True):
-            if example.get("truncated") and self.spec.windows:
-                example = in_windows(self.tokenizer, row, self.spec.max_length)
+        for row, example in zip(rows, whole_rows(self.spec, rows), strict=True):
             yield example | {"row": row.number}
 
     def batch_of(
@@ -60,9 +57,6 @@ class PooledTask(Task):
     def logits_from(self, vectors: Tensor, head: TunedHead, batch: Batch) -> Tensor:
         logits = head(vectors, calibrated=False).to(head.prior.dtype)
         return soft_maximum_of_windows(logits, batch.targets["grid"])
-
-    def unlabelled(self, rows: Sequence[Row], head: TunedHead) -> Batch:
-        return self.batch_of(list(self.examples(rows)), {}, {}).to(head.prior.device)
 
     def solve(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ._segmenting import HAN
+from ..pipelines._segmenting import HAN
 
 QUERY_BLOCK, DOCUMENT_BLOCK = 512, 8192  # whose similarities are held at once
 _RUN = re.compile(rf"([{HAN}]+)|[^\W{HAN}]+")

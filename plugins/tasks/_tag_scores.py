@@ -9,9 +9,9 @@ from torch import Tensor
 
 from plait import Records, Row, Section
 
+from ..pipelines._tag_sequences import entities
 from ._labelling import precision_recall_f1
 from ._review import abstaining, confused_pairs, label_table, likely_mistakes, worst_rows
-from ._tag_sequences import entities
 
 CONTEXT_WORDS = 12  # that are shown to each side of a wrong one
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plait import (
-    TEXTS,
     Batch,
     Defaults,
     Encoder,
@@ -22,7 +21,6 @@ from plait import (
     Fields,
     Label,
     Metric,
-    PlaitError,
     Records,
     Row,
     Section,
@@ -36,10 +34,10 @@ from plait import (
     tasks,
 )
 
+from ..pipelines.classification import ClassificationPipeline
 from . import _linear
 from ._adversary import takes_shift, worst_vectors
 from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
-from ._cells import SEPARATORS, first_joined, listed_in
 from ._documents import rows_of_windows
 from ._labelling import class_metrics, draw_confusion
 from ._pooled import PooledTask
@@ -56,24 +54,11 @@ NEGATIVE = re.compile(
 )
 
 
-class OneLabel(Label):
-    advice = "Several labels in a row call for task=multi_label, and numbers for task=regression."
-
-    def review(self, labels: Mapping[str, str]) -> None:
-        lists = (label for label in labels if len(listed_in(label) or []) > 1)
-        if joined := next(lists, None) or first_joined(labels, SEPARATORS):
-            raise PlaitError(
-                f"{labels[joined]}: {joined!r} looks like several labels, and classification takes "
-                "one. Use task=multi_label or, to make each combination a class of its own, "
-                "task.combinations=true."
-            )
-
-
 @tasks.register("classification")
 class Classification(PooledTask):
     """A linear head on `pooled_output`."""
 
-    fields = {**TEXTS, "label": OneLabel()}
+    pipeline = ClassificationPipeline
     metrics = {
         name: Metric(higher_is_better=True) for name in ("accuracy", "f1", "macro_f1", "mcc")
     }
@@ -274,16 +259,6 @@ class Classification(PooledTask):
 
     def plot(self, scores: dict[str, Any], folder: Path) -> None:
         draw_confusion(folder / "confusion.png", **scores["confusion"])
-
-    def predict(
-        self, encoder: Encoder, head: TunedHead, rows: Sequence[Row], options: Any
-    ) -> list[dict[str, Any]]:
-        logits = self.logits(encoder, head, self.unlabelled(rows, head))
-        scores, numbers = (logits / head.temperature).softmax(1).max(1)
-        return [
-            {"label": self.spec.labels[number], "score": score}
-            for number, score in zip(numbers.tolist(), scores.tolist(), strict=True)
-        ]
 
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['label']} ({prediction['score']:.2f})"

@@ -34,16 +34,25 @@ from plait import (
     require_positive,
     require_share,
     say,
+    sentence_vectors,
     tasks,
 )
 
-from . import _search_columns as names
+from ..pipelines import _search_columns as names
+from ..pipelines._search_fields import (
+    Group,
+    Judgement,
+    Negatives,
+    Passage,
+    Positives,
+    Relevance,
+    key_of,
+)
 from ._collection import DEPTH, Collection, items_of, with_places
 from ._companions import Partners, hard_negatives, same_label
 from ._contrast import Sequences, contrast_loss, contrast_targets, cosent_loss, scored_targets
 from ._correlations import correlations
 from ._recipes import search_recipe
-from ._search_fields import Group, Judgement, Negatives, Passage, Positives, Relevance, key_of
 from ._search_review import worst_pairs, worst_queries
 
 TEMPERATURE = 0.05
@@ -180,7 +189,7 @@ class Embedding(TwoPhaseTask):
         return Batch(self.pad(sequences.distinct), targets, {"ranking": len(targets["queries"])})
 
     def build_head(self, encoder: Encoder) -> nn.Module:
-        whole = self.encoding.width(encoder)
+        whole = self.encoding.width(encoder.hidden_size)
         require(
             max(self.config.widths, default=0) <= whole,
             f"task.widths={self.config.widths} goes past the {whole} numbers of this model's "
@@ -189,7 +198,7 @@ class Embedding(TwoPhaseTask):
         return nn.Identity()
 
     def represent(self, encoder: Encoder, head: nn.Module, tokens: Tokens) -> Tensor:
-        return self.encoding.vectors(encoder, tokens)
+        return sentence_vectors(self.encoding, encoder, tokens)
 
     def loss(self, head: nn.Module, vectors: Tensor, batch: Batch) -> TaskOutput:
         """The mean over the whole vector and each shorter start of it (Kusupati et al., 2022)."""

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,9 @@ from plait import (
     tasks,
 )
 
+from ..pipelines._segmenting import HAN
+from ..pipelines.mlm import MaskPipeline
 from . import _passages as passages
-from ._segmenting import HAN
 
 NO_PAIR = -1  # beside BERT's 0 for "follows" and 1 for "does not"
 
@@ -56,6 +57,7 @@ class MaskedLanguageModel(Task):
         "accuracy": Metric(higher_is_better=True),
         "next_sentence_accuracy": Metric(higher_is_better=True),
     }
+    pipeline = MaskPipeline
     head_kind = HeadKind.VOCABULARY
     directions = (Direction.BIDIRECTIONAL,)
     training_options = (
@@ -93,13 +95,6 @@ class MaskedLanguageModel(Task):
                 not (self.pack and self.next_sentence),
                 "task.next_sentence fills rows with pairs of its own. Set task.pack=false.",
             )
-
-    @dataclass
-    class Options:
-        top_k: int = field(default=5, metadata={"help": "candidates to list, 5 unless set"})
-
-        def __post_init__(self) -> None:
-            require_positive("", self, "top_k")
 
     def __init__(self, config: Config, spec: TaskSpec) -> None:
         super().__init__(config, spec)
@@ -222,46 +217,6 @@ class MaskedLanguageModel(Task):
             if "baseline_loss" in metrics and len(right):
                 metrics["baseline_loss"] += math.log(2)
         return metrics
-
-    def predict(
-        self, encoder: Encoder, head: MaskedHead, rows: Sequence[Row], options: Any
-    ) -> list[dict[str, Any]]:
-        owners, examples = [], []
-        for owner, row in enumerate(rows):
-            for example in self._around_masks(row):
-                owners += [owner] * len(example["columns"])
-                examples.append(example)
-        answers: list[dict[str, Any]] = [{"masks": []} for _ in rows]
-        if not owners:
-            return answers
-        tokens = self.pad(examples)
-        positions = tokens.positions(each["columns"] for each in examples).to(head.bias.device)
-        hidden = encoder.pick(tokens.to(head.bias.device), positions)
-        scores = head(encoder, hidden).softmax(1, head.bias.dtype)[:, self.ordinary]
-        best = scores.topk(min(options.top_k, len(self.ordinary)))
-        for owner, values, places in zip(
-            owners, best.values.tolist(), best.indices.tolist(), strict=True
-        ):
-            words = [self.tokenizer.decode([int(self.ordinary[place])]).strip() for place in places]
-            ranked = [
-                {"token": word, "score": score} for word, score in zip(words, values, strict=True)
-            ]
-            answers[owner]["masks"].append(ranked)
-        return answers
-
-    def _around_masks(self, row: Row) -> Iterator[Example]:
-        """The row whole or, if it is too long, a window around each mask."""
-        mask, length = self.tokenizer.mask_id, self.spec.max_length
-        example = self.tokenizer.frame(*map(self.tokenizer.encode_prompt, row.texts))
-        ids = example["ids"]
-        columns = [column for column, token in enumerate(ids) if token == mask]
-        if len(ids) <= length:
-            yield example | {"columns": columns}
-            return
-        for column in columns:
-            start = max(1, min(column - length // 2 + 1, len(ids) - length + 1))
-            window = self.tokenizer.frame(ids[start : start + length - 2])
-            yield window | {"columns": [column - start + 1]}
 
     def prompt(self, row: Row) -> Row:
         text = row.text.strip()[:70]

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import (
-    TEXTS,
     Batch,
     Defaults,
     Encoder,
@@ -30,14 +29,13 @@ from plait import (
     TaskSpec,
     figure,
     require,
-    require_share,
     short,
     tasks,
 )
 
+from ..pipelines.classification import MultiLabelPipeline
 from . import _linear
 from ._calibration import TEMPERATURES, best_temperature, calibration_error
-from ._label_lists import Labels
 from ._labelling import precision_recall_f1
 from ._pooled import PooledTask
 from ._recipes import recipe_for
@@ -64,7 +62,7 @@ class ThresholdHead(TunedHead):
 class MultiLabel(PooledTask):
     """A yes or a no for each label, from `pooled_output`, at thresholds chosen on validation."""
 
-    fields = {**TEXTS, "label": Labels()}
+    pipeline = MultiLabelPipeline
     metrics = {
         name: Metric(higher_is_better=True) for name in ("f1", "macro_f1", "precision", "recall")
     }
@@ -74,13 +72,6 @@ class MultiLabel(PooledTask):
     @dataclass
     class Config:
         separator: str | None = None  # any of these characters separates the labels in a cell
-
-    @dataclass
-    class Options:
-        threshold: float | None = field(default=None, metadata={"help": "replaces the saved ones"})
-
-        def __post_init__(self) -> None:
-            require_share("", self, "threshold")
 
     @classmethod
     def recipe(cls, survey: Survey) -> Defaults:
@@ -253,19 +244,6 @@ class MultiLabel(PooledTask):
                 title += f"\nThe {len(drawn)} commonest of {len(ranked):,}: see report.html"
             axes.set(xlabel="F1", xlim=(0, 1), title=title)
             axes.margins(y=0.01)
-
-    def predict(
-        self, encoder: Encoder, head: ThresholdHead, rows: Sequence[Row], options: Options
-    ) -> list[dict[str, Any]]:
-        logits = self.logits(encoder, head, self.unlabelled(rows, head))
-        scores = (logits / head.temperature).sigmoid().cpu()
-        thresholds = head.thresholds.cpu() if options.threshold is None else options.threshold
-        answers = []
-        for row in scores:
-            given = (row >= thresholds).nonzero()[:, 0].tolist()
-            labels = [{"label": self.spec.labels[n], "score": row[n].item()} for n in given]
-            answers.append({"labels": sorted(labels, key=lambda each: -each["score"])})
-        return answers
 
     def describe(self, prediction: dict[str, Any]) -> str:
         shown = [f"{each['label']} ({each['score']:.2f})" for each in prediction["labels"]]

@@ -1,14 +1,12 @@
 """Extractive question answering: the answer is a span of the context, or there is none."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plait import (
@@ -25,18 +23,23 @@ from plait import (
     Section,
     Task,
     TaskOutput,
-    Text,
     require,
     require_positive,
     tasks,
 )
 
+from ..pipelines.question_answering import (
+    AnswerPipeline,
+    Offsets,
+    Span,
+    answer_in,
+    best_span,
+    candidates_of,
+    contexts_of,
+    windows_for,
+)
 from ._agreement import agreement
-from ._answers import Answers
 from ._review import MOST_ERRORS, abstaining, likely_mistakes
-
-QUESTION_TOKENS = 64  # at most
-Offsets = list[tuple[int, int]]
 
 
 class Answered(NamedTuple):
@@ -60,13 +63,7 @@ class SpanHead(LinearHead):
 class QuestionAnswering(Task):
     """Scores each token of the context as a start and as an end. [CLS] stands for "not here"."""
 
-    fields = {
-        "question": Text(names=("questions", "query", "问题"), nested=True),
-        "context": Text(
-            names=("passage", "paragraph", "document", "text", "文章", "段落", "上下文")
-        ),
-        "answers": Answers(),
-    }
+    pipeline = AnswerPipeline
     group_by = "context"
     metrics = {
         name: Metric(higher_is_better=True)
@@ -86,39 +83,17 @@ class QuestionAnswering(Task):
             require(self.overlap >= 0, f"task.overlap={self.overlap} cannot be negative.")
             require_positive("task.", self, "max_answer_tokens")
 
-    @dataclass
-    class Options:
-        allow_empty: bool | None = field(
-            default=None, metadata={"help": "true or false: whether no answer may be the answer"}
-        )
-
     @classmethod
     def defaults(cls, pretrained: bool) -> Defaults:
         return super().defaults(pretrained)._replace(max_length=384)
 
-    def _contexts(self, rows: Sequence[Row]) -> list[tuple[list[int], Offsets]]:
-        distinct = list(dict.fromkeys(row.context for row in rows))
-        encoded = dict(zip(distinct, self.tokenizer.encode_with_offsets(distinct), strict=True))
-        return [encoded[row.context] for row in rows]
-
-    def _windows(self, question: list[int], context: list[int]) -> Iterator[Example]:
-        """`first` is the column of a window's context, and `skipped` the tokens before that."""
-        marks = self.tokenizer.pair_marks
-        asked = question[: min(QUESTION_TOKENS, (self.spec.max_length - marks) // 2)]
-        room = self.spec.max_length - marks - len(asked)
-        overlap = min(self.config.overlap, room // 2)
-        for skipped in range(0, max(1, len(context) - overlap), room - overlap):
-            framed = self.tokenizer.frame(asked, context[skipped : skipped + room])
-            place = {"first": len(asked) + marks - 1, "skipped": skipped}
-            yield framed | place | {"truncated": len(asked) < len(question)}
-
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         questions = self.tokenizer.encode([row.question for row in rows])
         for row, question, (ids, offsets) in zip(
-            rows, questions, self._contexts(rows), strict=True
+            rows, questions, contexts_of(self.tokenizer, rows), strict=True
         ):
             tokens = _tokens_of(row.answers, offsets)
-            windows = list(self._windows(question, ids))
+            windows = list(windows_for(self.spec, self.config.overlap, question, ids))
             for window in windows:
                 size = len(window["ids"]) - window["first"] - 1
                 span = [token - window["skipped"] + 1 for token in tokens]
@@ -131,7 +106,7 @@ class QuestionAnswering(Task):
     def collate(self, examples: Sequence[Example]) -> Batch:
         """A window's candidates are [CLS] and then its context. `places` puts them in a grid."""
         tokens = self.pad(examples)
-        columns = [[0, *range(each["first"], len(each["ids"]) - 1)] for each in examples]
+        columns = list(map(candidates_of, examples))
         targets = {
             "positions": tokens.positions(columns),
             "places": tokens.positions(range(len(each)) for each in columns),
@@ -156,14 +131,14 @@ class QuestionAnswering(Task):
         return grid.view(*batch.tokens.ids.shape, 2).log_softmax(1)
 
     def _best_spans(self, scores: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Each window's likeliest span, by the context's own tokens, and its score for none."""
-        longest = min(self.config.max_answer_tokens, scores.shape[1])
-        starts, ends = scores[:, 1:].unbind(2)
-        ends = F.pad(ends, (0, longest - 1), value=-torch.inf).unfold(1, longest, 1)
-        best, place = (starts[..., None] + ends).flatten(1).max(1)  # over (start, length - 1)
-        first = place // longest + batch.targets["skipped"]
-        spans = {"first": first, "last": first + place % longest, "score": best}
-        return spans | {"none": scores[:, 0].sum(1)}
+        places = zip(
+            *(batch.targets[key].tolist() for key in ("candidates", "skipped")), strict=True
+        )
+        spans = [
+            best_span(own[:count], skipped, self.config.max_answer_tokens)
+            for own, (count, skipped) in zip(scores.detach().cpu().numpy(), places, strict=True)
+        ]
+        return dict(zip(Span._fields, map(torch.tensor, zip(*spans, strict=True)), strict=True))
 
     def forward(self, encoder: Encoder, head: SpanHead, batch: Batch) -> TaskOutput:
         scores = self._log_probabilities(encoder, head, batch)
@@ -176,9 +151,10 @@ class QuestionAnswering(Task):
     def _answered(self, head: SpanHead, records: Records) -> Iterator[Answered]:
         by_row = records.by_row()
         while chunk := list(itertools.islice(by_row, 1000)):
-            contexts = self._contexts([row for row, _ in chunk])
+            contexts = contexts_of(self.tokenizer, [row for row, _ in chunk])
             for (row, windows), (_, offsets) in zip(chunk, contexts, strict=True):
-                given = _answer(row.context, offsets, windows, bool(head.abstains))
+                spans = list(map(Span, *(windows[key].tolist() for key in Span._fields)))
+                given = answer_in(row.context, offsets, spans, bool(head.abstains))
                 truths = [each["text"] for each in row.answers]
                 scores = agreement(given["answer"], truths, row.question)
                 yield Answered(row.question, truths, given["answer"], given["score"], *scores)
@@ -211,29 +187,6 @@ class QuestionAnswering(Task):
             return ["It has learned only to give no answer. Try a larger encoder, or more rows."]
         return []
 
-    def predict(
-        self, encoder: Encoder, head: SpanHead, rows: Sequence[Row], options: Options
-    ) -> list[dict[str, Any]]:
-        contexts = self._contexts(rows)
-        questions = self.tokenizer.encode([row.question for row in rows])
-        windows = [
-            list(self._windows(n, ids)) for n, (ids, _) in zip(questions, contexts, strict=True)
-        ]
-        examples = [each | {"span": [0, 0], "row": 0} for own in windows for each in own]
-        found = []
-        for start in range(0, len(examples), len(rows)):
-            batch = self.collate(examples[start : start + len(rows)]).to(head.prior.device)
-            found.append(self._best_spans(self._log_probabilities(encoder, head, batch), batch))
-        sizes = list(map(len, windows))
-        spans = {
-            key: torch.cat([each[key] for each in found]).cpu().split(sizes) for key in found[0]
-        }
-        abstains = bool(head.abstains) if options.allow_empty is None else options.allow_empty
-        return [
-            _answer(row.context, offsets, {key: spans[key][number] for key in spans}, abstains)
-            for number, (row, (_, offsets)) in enumerate(zip(rows, contexts, strict=True))
-        ]
-
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['answer'] or 'no answer'} ({prediction['score']:.2f})"
 
@@ -251,18 +204,3 @@ def _tokens_of(answers: list[dict[str, Any]], offsets: Offsets) -> list[int]:
             if inside:
                 return [inside[0], inside[-1]]
     return []
-
-
-def _answer(
-    context: str, offsets: Offsets, windows: dict[str, Tensor], abstains: bool
-) -> dict[str, Any]:
-    """The best span of any window, unless every window finds no answer likelier than that."""
-    spans = zip(*(windows[key].tolist() for key in ("score", "first", "last")), strict=True)
-    score, first, last = max(spans)
-    none = windows["none"].min().item()
-    if not math.isfinite(score) or (abstains and none > score):
-        return {"answer": "", "start": 0, "end": 0, "score": math.exp(none)}
-    text = context[offsets[first][0] : offsets[last][1]]
-    start = offsets[first][0] + len(text) - len(text.lstrip())  # a token may include its space
-    answer = text.strip()
-    return {"answer": answer, "start": start, "end": start + len(answer), "score": math.exp(score)}

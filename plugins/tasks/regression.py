@@ -7,13 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from plait import (
-    TEXTS,
     Batch,
     Defaults,
     Encoder,
     Example,
     Metric,
-    Number,
     Records,
     Row,
     Section,
@@ -23,6 +21,7 @@ from plait import (
     tasks,
 )
 
+from ..pipelines.values import RegressionPipeline
 from . import _linear
 from ._correlations import correlations
 from ._documents import mean_of_windows
@@ -53,7 +52,7 @@ class ScaledHead(TunedHead):
 class Regression(PooledTask):
     """A linear head on `pooled_output`, trained on the squared error."""
 
-    fields = {**TEXTS, "label": Number()}
+    pipeline = RegressionPipeline
     metrics = {name: Metric(higher_is_better=True) for name in ("pearson", "spearman")}
     takes_head_of = ("reranking",)
 
@@ -136,12 +135,6 @@ class Regression(PooledTask):
             lambda row, place: (text_of(row), float(row.label), guesses[place].item()),
         )
         return [Table("Largest errors", MISTAKES_NOTE, ("text", "labelled", "predicted"), rows)]
-
-    def predict(
-        self, encoder: Encoder, head: ScaledHead, rows: Sequence[Row], options: Any
-    ) -> list[dict[str, Any]]:
-        values = self._values(encoder, head, self.unlabelled(rows, head))
-        return [{"value": value} for value in values.tolist()]
 
     @classmethod
     def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from plait import (
-    JUDGEMENT,
     Batch,
     Defaults,
     Encoder,
@@ -18,7 +17,6 @@ from plait import (
     Metric,
     Records,
     Row,
-    SecondText,
     Section,
     Survey,
     Table,
@@ -27,12 +25,13 @@ from plait import (
     tasks,
 )
 
-from . import _search_columns as names
+from ..pipelines import _search_columns as names
+from ..pipelines._search_fields import key_of
+from ..pipelines.values import RerankingPipeline
 from ._pooled import IDENTITY, PooledTask, is_reranker
 from ._ranking import Bm25, discounted, reciprocal_rank
 from ._recipes import search_recipe
 from ._review import MOST_ERRORS
-from ._search_fields import Judgement, Negatives, Passage, Positives, Relevance, key_of
 from ._search_review import MISSES, MISSES_COLUMNS, missed
 from ._tuned_head import TunedHead
 
@@ -63,14 +62,7 @@ class Candidate(NamedTuple):
 class Reranking(PooledTask):
     """A cross-encoder with one logit, scored over each query's passages."""
 
-    fields = {
-        "query": Passage(names=names.flat(names.FIRST)),
-        "passage": Passage(names=names.flat(names.SECOND), pair_names=SecondText.pair_names),
-        "label": Relevance(names=names.flat(names.SCORE)),
-        "positive": Positives(names=names.POSITIVE),
-        "negative": Negatives(names=names.NEGATIVE),
-        JUDGEMENT: Judgement(),
-    }
+    pipeline = RerankingPipeline
     arranger = names.RerankingArranger()
     group_by = "query"
     metrics = {name: Metric(higher_is_better=True) for name in ("ndcg", "mrr")}
@@ -160,12 +152,6 @@ class Reranking(PooledTask):
                 "wrong passages or, to judge each pair alone, use task=classification."
             ]
         return [f"Queries that have both a right and a worse passage: {scores['queries']:,}."]
-
-    def predict(
-        self, encoder: Encoder, head: RelevanceHead, rows: Sequence[Row], options: Any
-    ) -> list[dict[str, Any]]:
-        logits = head(self.vectors(encoder, self.unlabelled(rows, head)))
-        return [{"value": value} for value in logits.tolist()]
 
     def describe(self, prediction: dict[str, Any]) -> str:
         return f"{prediction['value']:.4g}"

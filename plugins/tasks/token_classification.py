@@ -1,11 +1,10 @@
 """One tag for each word: named entities, parts of speech and the like."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 import torch
@@ -28,42 +27,35 @@ from plait import (
     Task,
     TaskOutput,
     TaskSpec,
+    pipeline_of,
     require,
     require_choice,
     tasks,
 )
 
-from . import _linear
-from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
-from ._cutting import Span, cut, learn_habits, sentence_starts
-from ._labelling import class_metrics, draw_confusion
-from ._recipes import recipe_for
-from ._spans import OFFSETS, Sentence, TagsOrSpans
-from ._tag_head import MOVE_GAIN, TagHead, flags_of, unknown_training
-from ._tag_scores import entity_metrics, review_tags
-from ._tag_sequences import (
+from ..pipelines._cutting import learn_habits
+from ..pipelines._spans import OFFSETS, TagsOrSpans
+from ..pipelines._tag_sequences import (
     PREFIXED,
-    as_inner,
-    crf_loss,
-    entities,
-    marginals,
     rules_kept,
 )
-from ._tuned_head import untuned
-from ._windows import (
-    Pieces,
-    blended,
-    composed_pieces,
+from ..pipelines._windows import (
     framed,
-    passages,
     pieces_of,
-    read_in_windows,
     windows,
 )
+from ..pipelines.tagging import MOVE_GAIN, TagPipeline, read_tags
+from . import _linear
+from ._calibration import calibration_error, probabilities, softmax_records, softmax_temperature
+from ._crf import crf_loss
+from ._labelling import class_metrics, draw_confusion
+from ._recipes import recipe_for
+from ._tag_head import TagHead, flags_of, unknown_training
+from ._tag_scores import entity_metrics, review_tags
+from ._tuned_head import untuned
 
 MOST_TAGS = 1000  # of a CRF, which weighs every pair of them at each word
 SAMPLE_WORDS = 100_000  # from which the way to cut raw text is learned
-BATCH_TOKENS = 1024  # of windows that are run together, however few the texts
 TAGS_IN_A_ROW = 2**8  # the choices in a row: far more than one label has, whatever the set
 HIGHER = Metric(higher_is_better=True)
 
@@ -72,7 +64,7 @@ HIGHER = Metric(higher_is_better=True)
 class TokenClassification(Task):
     """A linear head on each word's first token. Long sentences are cut into windows."""
 
-    fields = {"text": Sentence(), "label": TagsOrSpans()}
+    pipeline = TagPipeline
     metrics = dict.fromkeys(("f1", "precision", "recall", "accuracy", "mcc"), HIGHER)
     head_kind = HeadKind.TOKEN
     training_options = ("crf",)
@@ -82,10 +74,6 @@ class TokenClassification(Task):
     class Config:
         crf: bool = False  # also learn which tag follows which
         offsets: str | None = None  # what spans are counted in, where a text does not show it
-
-    @dataclass
-    class Options:
-        pretokenized: bool = field(default=False, metadata={"help": "true cuts only at spaces"})
 
     @classmethod
     def recipe(cls, survey: Survey) -> Defaults:
@@ -109,12 +97,7 @@ class TokenClassification(Task):
             f"The tags mark entities, as B-PER does, yet {', '.join(outside[:9])} do not. One such "
             "tag can mean a word outside any entity: correct the others.",
         )
-        # In a set of parts of speech, which has tags for punctuation, O is a tag like the others.
-        are_names = all(re.search(r"\w", tag) for tag in spec.labels)
-        is_plain = not typed and "O" in outside and len(outside) > 1 and are_names
-        self.has_entities = typed or is_plain or outside in ([], ["O"])
-        # The tags as `entities` reads them.
-        self.prefixed = [as_inner(tag) if is_plain else tag for tag in spec.labels]
+        self.prefixed, self.has_entities = read_tags(spec.labels)
         self.room = spec.max_length - 2
         self.is_given = torch.tensor([bool(PREFIXED.fullmatch(tag)) for tag in self.prefixed])
         if not self.has_entities:
@@ -221,7 +204,8 @@ class TokenClassification(Task):
         lengths = rows.unique_consecutive(return_counts=True)[1].tolist()
         if "logits" in records:
             logits = records["logits"][order] / head.temperature.cpu()
-            decoded = head.decode(logits, lengths, self.prefixed)
+            sentences = [each.double().numpy() for each in logits.detach().split(lengths)]
+            decoded = map(pipeline_of(self, head).decode, sentences)
             guesses = torch.tensor([tag for tags in decoded for tag in tags])
             confidence = logits.softmax(1).gather(1, guesses[:, None])[:, 0]
         else:
@@ -279,66 +263,6 @@ class TokenClassification(Task):
     def plot(self, scores: dict[str, Any], folder: Path) -> None:
         draw_confusion(folder / "confusion.png", **scores["confusion"])
 
-    def predict(
-        self, encoder: Encoder, head: TagHead, rows: Sequence[Row], options: Any
-    ) -> list[dict[str, Any]]:
-        habits = head.cutting_habits()
-        texts = [row.texts[0] for row in rows]
-        spans = [_spans(row.text, habits, options.pretokenized) for row in rows]
-        sentences = [
-            [text[start:end] for start, end in each]
-            for text, each in zip(texts, spans, strict=True)
-        ]
-        parts = []
-        encoded = composed_pieces(self.tokenizer, sentences)
-        for text, words, pieces in zip(texts, spans, encoded, strict=True):
-            length = head.passage_for(sum(map(len, pieces)))
-            parts += passages(pieces, sentence_starts(text, words), length) if length else [pieces]
-        lengths = list(map(len, spans))
-        every = torch.cat(self._logits(encoder, head, parts, len(rows)))
-        decoded = head.decode(every, lengths, self.prefixed)
-        moves = None if head.transitions is None else torch.from_numpy(head.moves(self.prefixed))
-        answers = []
-        for row, text, words, scores, numbers in zip(
-            rows, texts, spans, every.split(lengths), decoded, strict=True
-        ):
-            shares = scores.softmax(1) if moves is None else marginals(scores, moves)
-            chances = shares[range(len(numbers)), numbers].tolist()
-            answer: dict[str, Any] = {"entities": self._entities(text, words, numbers, chances)}
-            if options.pretokenized or not isinstance(row.text, str):
-                answer["tags"] = [self.spec.labels[number] for number in numbers]
-            answers.append(answer)
-        return answers
-
-    def _logits(
-        self, encoder: Encoder, head: TagHead, sentences: list[Pieces], batch_size: int
-    ) -> list[Tensor]:
-        """(words, tags) for each sentence. A long one is read in windows like training's rows."""
-
-        def run(examples: Sequence[Example]) -> Tensor:
-            tokens = self.pad(examples, encoder)
-            positions = tokens.positions(each["columns"] for each in examples)
-            logits: Tensor = head(encoder.pick(tokens, positions.to(tokens.ids.device)))
-            return logits
-
-        rooms = [head.window_for(sum(map(len, each)), self.room) for each in sentences]
-        batch_size = max(batch_size, BATCH_TOKENS // min(rooms))
-        found = read_in_windows(self.tokenizer, sentences, rooms, run, batch_size)
-        return [blended(each, len(self.numbers)) for each in found]
-
-    def _entities(
-        self, text: str, words: list[Span], numbers: list[int], chances: list[float]
-    ) -> list[dict[str, Any]]:
-        """Where tags mark no entities, as parts of speech do not, each word stands as one."""
-        tags = [self.prefixed[number] for number in numbers]
-        found = entities(tags) if self.has_entities else [(tag, n, n) for n, tag in enumerate(tags)]
-        located = []
-        for label, first, last in found:
-            start, end = words[first][0], words[last][1]
-            place = {"start": start, "end": end, "text": text[start:end]}
-            located.append({"label": label, **place, "score": fmean(chances[first : last + 1])})
-        return located
-
     def describe(self, prediction: dict[str, Any]) -> str:
         shown = [f"{each['text']} ({each['label']})" for each in prediction["entities"]]
         return ", ".join(shown) or "no entities"
@@ -346,17 +270,3 @@ class TokenClassification(Task):
     @classmethod
     def claims(cls, theirs: dict[str, Any], labels: list[str]) -> list[str] | None:
         return labels
-
-
-def _spans(text: str | list[str], habits: set[str], pretokenized: bool) -> list[Span]:
-    if isinstance(text, str):
-        return (
-            [word.span() for word in re.finditer(r"\S+", text)]
-            if pretokenized
-            else cut(text, habits)
-        )
-    spans, start = [], 0
-    for word in text:  # as a string, it is the words with a space between
-        spans.append((start, start + len(word)))
-        start += len(word) + 1
-    return spans

@@ -122,6 +122,7 @@ def test_a_run_keeps_the_commit_that_it_started_from(corpora):
     commit = Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name
     run = train("encoder=pretrained", f"encoder.path={name}", *corpora["classification"])
     assert f"revision: {commit}" in (run.run_dir / "config.yaml").read_text()
+    assert f"`{name}`, at revision `{commit}`" in (run.run_dir / "README.md").read_text()
     assert plait.load(name, revision=commit).predict("a [MASK]")
 
 

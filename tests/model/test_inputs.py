@@ -126,12 +126,11 @@ def test_a_mask_is_not_taken_for_unknown_text(trained, cli):
 @pytest.mark.parametrize(
     "kind", [dict, pandas.DataFrame, pyarrow.table, datasets.Dataset.from_dict]
 )
-def test_a_tables_column_names_are_not_answered(kind, trained):
-    model = plait.load(trained("bert", "classification").run_dir)
-    table = kind({"text": ["cat", "soup", "old"], "label": ["animal", "food", "food"]})
-    for use in (model.predict, model.encode):
-        with pytest.raises(plait.PlaitError, match=r"one column|neither a string"):
-            use(table)
+def test_a_tables_rows_are_answered_and_not_its_column_names(kind, trained):
+    model, texts = plait.load(trained("bert", "classification").run_dir), ["cat", "soup", "old"]
+    table = kind({"label": ["animal", "food", "food"], "text": texts})
+    assert model.predict(table) == model.predict(texts)
+    assert torch.equal(model.encode(table).pooled_output, model.encode(texts).pooled_output)
     assert len(model.predict(pandas.Series(["cat", "soup", "old"]))) == 3
     with pytest.raises(plait.PlaitError, match="no order"):
         model.predict({"cat", "soup"})

@@ -12,6 +12,7 @@ import plait
 from helpers import FILLER, ROOT, encoder_for, tokenizer_for, train
 from plait.data.plan import Selection
 from plait.data.steps import Collator
+from plait_plugins.pipelines._documents import in_windows
 from plait_plugins.tasks import _documents as documents
 
 WORDS = [f"w{number}" for number in range(200)]
@@ -31,7 +32,7 @@ def write_documents(name, count, filler):
 @pytest.mark.parametrize("lengths", [(15,), (200,), (3, 90), (90, 3), (40, 160), (7, 7)])
 def test_windows_hold_every_token_and_none_is_too_long(lengths):
     texts = [" ".join(WORDS[: lengths[0]]), " ".join(WORDS[-lengths[-1] :])][: len(lengths)]
-    windows = plait.windows_of(documents.in_windows(TOKENIZER, plait.Row.of(*texts), 16))
+    windows = plait.windows_of(in_windows(TOKENIZER, plait.Row.of(*texts), 16))
     assert max(len(each["ids"]) for each in windows) <= 16
     for segment, ids in enumerate(TOKENIZER.encode(texts)):
         seen = [

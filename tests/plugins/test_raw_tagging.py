@@ -11,10 +11,9 @@ import torch
 import plait
 from helpers import encoder_for, read, row_for, task_for, tokenizer_for, train, write
 from plait.contract.task import main_metric
-from plait_plugins.tasks._cutting import USUAL, cut, learn_habits, sentence_starts
-from plait_plugins.tasks._tag_sequences import marginals
-from plait_plugins.tasks._windows import windows
-from plait_plugins.tasks.token_classification import BATCH_TOKENS
+from plait_plugins.pipelines._cutting import USUAL, cut, learn_habits, sentence_starts
+from plait_plugins.pipelines._tag_sequences import marginals
+from plait_plugins.pipelines._windows import windows
 
 TASK = "token_classification"
 
@@ -192,7 +191,7 @@ def test_a_long_text_takes_no_larger_batches_than_a_short_one(trained):
     sizes = []
     model.model.head.register_forward_hook(lambda _, inputs, logits: sizes.append(len(logits)))
     model.predict(["The old cat is here today. " * 2000])
-    assert sum(sizes) >= 14_000 and max(sizes) <= BATCH_TOKENS
+    assert sum(sizes) >= 14_000 and max(sizes) <= 32 * 24
 
 
 def test_an_entity_s_score_is_its_words_mean_probability():
@@ -203,9 +202,8 @@ def test_an_entity_s_score_is_its_words_mean_probability():
         (answer,) = task.predict(encoder, head, [row_for(task, text="a b c")], task.Options())
         expected = head(encoder(tokens).sequence_output[0, 1:-1]).softmax(1).amax(1)
     assert [each["score"] for each in answer["entities"]] == pytest.approx(expected.tolist())
-    (entity,) = task_for(TASK, task.tokenizer, labels=("O", "X"))._entities(
-        "a b", [(0, 1), (2, 3)], [1, 1], [0.5, 1.0]
-    )
+    other = plait.pipeline_of(task_for(TASK, task.tokenizer, labels=("O", "X")), head)
+    (entity,) = other._entities("a b", [(0, 1), (2, 3)], [1, 1], [0.5, 1.0])
     assert entity["score"] == 0.75
 
 
@@ -217,4 +215,5 @@ def test_a_crf_s_probabilities_are_those_of_all_sequences():
     for tags in map(list, itertools.product(range(3), repeat=4)):
         total = scores[range(4), tags].sum() + moves[[-1, *tags], [*tags, -1]].sum()
         expected[range(4), tags] += total.exp()
-    torch.testing.assert_close(marginals(scores, moves), expected / expected[0].sum())
+    found = torch.from_numpy(marginals(scores.numpy(), moves.numpy()))
+    torch.testing.assert_close(found, expected / expected[0].sum())

@@ -17,9 +17,9 @@ from helpers import (
     write,
 )
 from plait.contract.task import main_metric
+from plait_plugins.pipelines._tag_sequences import entities
 from plait_plugins.tasks._calibration import softmax_records
 from plait_plugins.tasks._labelling import class_metrics
-from plait_plugins.tasks._tag_sequences import entities
 
 TOKENIZER = tokenizer_for(["a b c"], "wordpiece")
 LEARN = "trainer.max_steps=100", "optim.lr=4e-3"

@@ -7,7 +7,8 @@ import torch
 
 import plait
 from helpers import ROOT, encoder_for, row_for, task_for, tokenizer_for, train
-from plait_plugins.tasks._tag_sequences import best_tags, crf_loss, entities, rules_kept
+from plait_plugins.pipelines._tag_sequences import best_tags, entities, rules_kept
+from plait_plugins.tasks._crf import crf_loss
 
 
 def sequence_scores(scores, moves, starts=True, ends=True):

@@ -17,7 +17,7 @@ from plait.checks.encoder import close, expect, gradients, same_gradients
 from plait.checks.fakes import WORDS, batches_of, examples_for, rows_for
 from plait.contract.batch import Batch, Records
 from plait.contract.rows import Example
-from plait.contract.task import Task, main_metric
+from plait.contract.task import Task, main_metric, predicts
 from plait.contract.two_phases import TwoPhaseTask
 from plait.data.examples import cache_options, to_json
 from plait.data.plan import Selection
@@ -181,7 +181,7 @@ def check_saving(model: Model) -> None:
         save_model(model, Path(folder, "model"), 0)
         torch.manual_seed(1)
         loaded = read_model(Path(folder, "model"))
-    if type(model.task).predict is not Task.predict:
+    if predicts(model.task):
         expect(len(_predictions(loaded)) == 3, "predict must return one JSON object for each row.")
     loaded.add_parts()
     loaded.parts.load_state_dict(model.parts.state_dict())

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
+from plait.cli.outputs import print_json
 from plait.cli.train import add_config_arguments, request_of
-from plait.cli.use import print_json
 from plait.config.compose import compose
 from plait.console import say
 from plait.contract.texts import TEXTS

@@ -23,7 +23,7 @@ COMMANDS = {
     "evaluate": ("evaluate", "score a model on labelled or held-out data"),
     "predict": ("use", "print a prediction for each input"),
     "encode": ("use", "print a vector for each input"),
-    "export": ("use", "write a folder that transformers or sentence-transformers loads"),
+    "export": ("export", "write a folder for transformers, sentence-transformers or ONNX Runtime"),
     "data": ("inspect", "print the training rows as they are read"),
     "plugins": ("authoring", "list the encoders, tasks, adapters, optimisers and schedules"),
     "new": ("authoring", "write a working plugin to start from"),

@@ -5,7 +5,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from plait.config.compose import GROUPS, Request, compose_raw, hydra_for, hydra_overrides, to_yaml
+from plait.config.compose import Request, compose_raw, hydra_for, hydra_overrides, to_yaml
+from plait.config.overrides import GROUPS
 from plait.config.schema import Config
 from plait.contract.structure import keys_of
 from plait.errors import require

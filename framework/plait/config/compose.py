@@ -20,6 +20,7 @@ from yaml import YAMLError  # type: ignore[import-untyped]
 
 from plait.config import overrides as typed
 from plait.config import plugin_keys
+from plait.config.overrides import GROUPS
 from plait.config.schema import (
     MOVED_KEYS,
     SAMPLERS,
@@ -34,8 +35,6 @@ from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder_spec import PRETRAINED
 from plait.contract.structure import escape, flatten, names_of, structure
 from plait.errors import PlaitError, require, suggest
-
-GROUPS = ("encoder", "task", "adapter", "tokenizer", "optim", "sweep", "experiment")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import csv
 import os.path
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from plait.config.plugin_keys import field_names
-from plait.config.schema import SPLITS, Config
-from plait.contract.registry import tasks
+from plait.config.schema import Config
 from plait.contract.structure import escape, keys_of, names_of
 from plait.errors import PlaitError, require
 
@@ -19,7 +19,9 @@ TEXT_KEYS = re.compile(
     r"data\.(?!(streaming|header|encoding|unwrap|max_length|windows|holdout|shuffle_rows|workers)$)\w+"
     r"|run_dir|resume|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision|prefix)"
 )
-_OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input"}
+GROUPS = ("encoder", "task", "adapter", "tokenizer", "optim", "sweep", "experiment")
+_OPEN_SECTIONS = ("callbacks.", "loggers.", "encoder.settings")  # whose keys go deeper
+_OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input", "output", "keep"}
 
 
 def split(override: str) -> tuple[str, str]:
@@ -28,13 +30,16 @@ def split(override: str) -> tuple[str, str]:
     return key.lstrip("+~"), value
 
 
-def looks_like_setting(argument: str) -> bool:
-    """Whether a user may have meant this as a setting, where a text could stand too."""
+def looks_like_setting(argument: str, kinds: Iterable[Any]) -> bool:
+    """Whether a user may have meant this as a setting, where a text could stand too.
+
+    `kinds` are the tasks, or the pipelines, whose fields and options count as names.
+    """
     found = re.match(r"\+*([a-z][a-z0-9_.-]*)=", argument)
     if found is None:
         return False
     names = {name for key in keys_of(Config) for name in key.split(".")} | _OPTIONS
-    names.update(field_names(), *(names_of(task.Options) for task in tasks.usable()))
+    names.update(*([*each.fields, *names_of(each.Options)] for each in kinds))
     return any(name in names for name in found[1].replace("-", "_").split("."))
 
 
@@ -75,6 +80,47 @@ def for_hydra(override: str) -> str:
     return override if parsed else f"{head}={quote(value)}"
 
 
+def written(value: Any) -> str:
+    """A Python value as the right-hand side of an override."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{written(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(written, value))}]"
+    if isinstance(value, str | os.PathLike):
+        return quote(os.fspath(value))
+    return "null" if value is None else str(value).lower()
+
+
+def as_override(key: str, value: Any) -> str:
+    """One that `for_hydra` reads as this very value."""
+    if key in GROUPS and isinstance(value, str):
+        return f"{key}={value}"
+    if TEXT_KEYS.fullmatch(key) and isinstance(value, str | os.PathLike):
+        return key + "='" + os.fspath(value).replace("'", r"\'") + "'"
+    if TEXT_KEYS.fullmatch(key) and isinstance(value, list | tuple):
+        items = ("'" + str(each).replace("'", "''") + "'" for each in value)
+        return f"{key}=[{','.join(items)}]"
+    return f"{key}={written(value)}"
+
+
+def as_overrides(settings: Mapping[str, Any] | Iterable[str], prefix: str = "") -> list[str]:
+    """Settings as the command line has them, from a list of those or from a dict."""
+    require(
+        not isinstance(settings, str),
+        'Give the settings as a dict, or as a list such as ["task=lm", "seed=1"].',
+    )
+    if not isinstance(settings, Mapping):
+        return list(settings)
+    overrides = []
+    for name, value in settings.items():
+        key = prefix.rstrip(".") if name == "name" and prefix[:-1] in GROUPS else prefix + name
+        if isinstance(value, Mapping) and ("." not in key or key.startswith(_OPEN_SECTIONS)):
+            overrides += as_overrides(value, f"{key}.")
+        else:
+            overrides.append(as_override(key, value))
+    return overrides
+
+
 def alternatives(key: str, value: str) -> list[str]:
     """In a sweep, the values that commas separate. A path that exists is never divided."""
     if _exists(value) or key in ("run_dir", "data.delimiter") or len(value) == 1:
@@ -100,7 +146,14 @@ def _text_value(key: str, value: str) -> str:
         return value
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":  # quoted for Hydra already
         return quote(value[1:-1].replace(f"\\{value[0]}", value[0]))
-    takes_lists = key in [f"data.{name}" for name in (*SPLITS, "unlabelled", *field_names())]
+    section, _, name = key.partition(".")
+    takes_lists = section == "data" and name not in (
+        "hub",
+        "subset",
+        "revision",
+        "delimiter",
+        "sheet",
+    )
     if takes_lists and re.fullmatch(r"\[.*\]", value):
         return f"[{','.join(map(quote, _items(value[1:-1])))}]"
     return quote(value)

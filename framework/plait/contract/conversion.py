@@ -1,13 +1,13 @@
 """The optional hook through which an encoder reads and writes Hugging Face checkpoints."""
 
 from abc import ABC, abstractmethod
-from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from plait.contract.encoder_spec import Direction, EncoderSpec
+from plait.contract.head_kind import HeadKind
 from plait.errors import PlaitError
 
 KeyTable = dict[str, str | tuple[str, ...]]
@@ -15,16 +15,6 @@ KeyTable = dict[str, str | tuple[str, ...]]
 
 A tuple lists tensors of theirs that we keep as one, joined along the first dimension.
 """
-
-
-class HeadKind(StrEnum):
-    """What a head reads, and what it scores."""
-
-    VOCABULARY = "vocabulary"  # head(encoder, sequence_output): every token, at each position
-    SEQUENCE = "sequence"  # head(pooled_output): each label, or a number, for a row
-    TOKEN = "token"  # head(sequence_output): each label, at each position
-    SPAN = "span"  # head(sequence_output): a start and an end, at each position
-    VECTOR = "vector"  # no head: the task's `sentence_recipe` makes a vector of each text
 
 
 class Weights(NamedTuple):

@@ -23,6 +23,18 @@ def plugin_folders() -> list[Path]:
 @functools.cache
 def discover() -> dict[Path, str]:
     """Import every plugin, once. Returns each folder that was searched, and its package."""
+    _import_all(".")
+    return _packages()
+
+
+@functools.cache
+def discover_pipelines() -> None:
+    """Import only those that need no torch."""
+    _import_all("pipelines")
+
+
+@functools.cache
+def _packages() -> dict[Path, str]:
     packages: dict[Path, str] = {}
     for point in importlib.metadata.entry_points(group="plait.plugins"):
         module = _try_import(point.module, Path(point.name))
@@ -35,12 +47,15 @@ def discover() -> dict[Path, str]:
             package = packages[folder] = f"plait_plugins_{number}"
             sys.modules[package] = types.ModuleType(package)
             sys.modules[package].__path__ = [str(folder)]
-    for folder, package in packages.items():
-        for path in sorted(folder.rglob("*.py")):
+    return packages
+
+
+def _import_all(under: str) -> None:
+    for folder, package in _packages().items():
+        for path in sorted((folder / under).rglob("*.py")):
             parts = path.relative_to(folder).with_suffix("").parts
             if not any(part.startswith(("_", ".", "test_", "conftest")) for part in parts):
                 _try_import(".".join((package, *parts)), path)
-    return packages
 
 
 def _try_import(module: str, path: Path) -> types.ModuleType | None:

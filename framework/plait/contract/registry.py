@@ -7,10 +7,11 @@ from typing import Any, Generic, TypeVar
 from hydra.core.config_store import ConfigStore
 
 from plait.contract.adapter import Adapter
-from plait.contract.conversion import Conversion, HeadKind
+from plait.contract.conversion import Conversion
 from plait.contract.discovery import discover, explain_failure
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import PRETRAINED
+from plait.contract.head_kind import HeadKind
 from plait.contract.optimizer import Optimizer, Schedule
 from plait.contract.rows import Row
 from plait.contract.structure import names_of, structure
@@ -30,6 +31,9 @@ COMMAND_FLAGS = (
     "device",
     "precision",
     "revision",
+    "keep",
+    "output",
+    "columns",
 )
 
 

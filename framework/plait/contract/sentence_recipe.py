@@ -1,51 +1,11 @@
 """How an embedding model turns a text into its one vector."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-from plait.contract.encoder import Encoder
-from plait.contract.tokens import Tokens, at_least_float32
 from plait.errors import require, require_choice
 
 ROLES = ("query", "document")
-
-
-def _sums(values: Tensor, tokens: Tokens) -> Tensor:
-    """(real tokens, width) -> (batch, width)"""
-    rows = tokens.real // tokens.ids.shape[1]
-    return values.new_zeros(len(tokens.ids), values.shape[1]).index_add(0, rows, values)
-
-
-def _lengths(tokens: Tokens) -> Tensor:
-    return tokens.mask.sum(1, keepdim=True)
-
-
-def _firsts(tokens: Tokens) -> Tensor:
-    return tokens.ends - tokens.ends % tokens.ids.shape[1]
-
-
-def _maximum(hidden: Tensor, tokens: Tokens) -> Tensor:
-    return tokens.unpack(hidden).masked_fill(~tokens.mask[..., None], -torch.inf).amax(1)
-
-
-def _weighted_mean(hidden: Tensor, tokens: Tokens) -> Tensor:
-    weights = (tokens.real % tokens.ids.shape[1] + 1).to(hidden)[:, None]
-    return _sums(hidden * weights, tokens) / _sums(weights, tokens)
-
-
-# (real tokens, hidden) -> (batch, hidden)
-POOLINGS: dict[str, Callable[[Tensor, Tokens], Tensor]] = {
-    "cls": lambda hidden, tokens: hidden[torch.searchsorted(tokens.real, _firsts(tokens))],
-    "max": _maximum,
-    "mean": lambda hidden, tokens: _sums(hidden, tokens) / _lengths(tokens),
-    "mean_sqrt_len_tokens": lambda hidden, tokens: _sums(hidden, tokens) / _lengths(tokens) ** 0.5,
-    "weightedmean": _weighted_mean,
-    "lasttoken": lambda hidden, tokens: hidden[torch.searchsorted(tokens.real, tokens.ends)],
-}
+POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
 @dataclass(frozen=True)
@@ -97,20 +57,6 @@ class SentenceRecipe:
     def cased(self, text: str) -> str:
         return text.lower() if self.lowercase else text
 
-    def width(self, encoder: Encoder) -> int:
-        whole = encoder.hidden_size * len(self.poolings)
+    def width(self, hidden_size: int) -> int:
+        whole = hidden_size * len(self.poolings)
         return min(whole, self.dimensions or whole)
-
-    def vectors(self, encoder: Encoder, tokens: Tokens) -> Tensor:
-        """(batch, width), with no more of the last layer than they need."""
-        if self.poolings == ("cls",):
-            return self._finish(at_least_float32(encoder.pick(tokens, _firsts(tokens))))
-        return self.pool(encoder.pick(tokens, tokens.real), tokens)
-
-    def pool(self, hidden: Tensor, tokens: Tokens) -> Tensor:
-        """The same, from the outputs at all the real tokens."""
-        hidden = at_least_float32(hidden)
-        return self._finish(torch.cat([POOLINGS[n](hidden, tokens) for n in self.poolings], 1))
-
-    def _finish(self, pooled: Tensor) -> Tensor:
-        return (F.normalize(pooled, dim=1) if self.unit_length else pooled)[:, : self.dimensions]

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,31 +12,20 @@ from torch import Tensor, nn
 
 from plait.contract.arranger import Arranger
 from plait.contract.batch import Batch, Records, TaskOutput
-from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder
 from plait.contract.encoder_spec import Direction
 from plait.contract.field import Fields, has_targets
+from plait.contract.head_kind import HeadKind
+from plait.contract.network import as_array, network_of, padded
+from plait.contract.pipeline import Pipeline
 from plait.contract.recipe import Defaults, Survey
 from plait.contract.review import Section
 from plait.contract.rows import Example, Row
 from plait.contract.sentence_recipe import SentenceRecipe
+from plait.contract.task_spec import TaskSpec
 from plait.contract.texts import TEXTS
-from plait.contract.tokenizer import Tokenizer
 from plait.contract.tokens import Tokens
-from plait.errors import PlaitError
-
-
-@dataclass(frozen=True)
-class TaskSpec:
-    """What the run has settled by the time a task is built."""
-
-    tokenizer: Tokenizer
-    vocab_size: int  # rows of the embedding table, which a published model may have padded
-    max_length: int
-    labels: tuple[str, ...] = ()  # of the first field that has any
-    other_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by field
-    windows: bool = False  # a row that is too long is to be read whole, and not cut
-    sentence_recipe: SentenceRecipe | None = None  # of the embedding model that it starts from
+from plait.errors import require
 
 
 class Metric(NamedTuple):
@@ -52,6 +41,7 @@ class Task(ABC):
     group_by: ClassVar[str | None] = None  # a hold-out keeps rows together that share this field
     also_group_by: ClassVar[str | None] = None  # and this one, unless that joins most of them
     metrics: Mapping[str, Metric] = {}  # the first chooses the model; with none, the loss does
+    pipeline: ClassVar[type[Pipeline] | None] = None  # in place of `predict`; ONNX needs one
     head_kind: ClassVar[HeadKind | None] = None
     # The first direction that the encoder supports is used.
     directions: ClassVar[tuple[Direction, ...]] = (Direction.BIDIRECTIONAL, Direction.CAUSAL)
@@ -70,6 +60,10 @@ class Task(ABC):
     @dataclass
     class Options:
         """What `predict` takes. Each field is a keyword in Python and a flag of the command."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.pipeline and "pipeline" in vars(cls):
+            cls.fields, cls.Options = cls.pipeline.fields, cls.pipeline.Options  # type: ignore[misc,assignment]
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         self.config = config
@@ -198,7 +192,9 @@ class Task(ABC):
         self, encoder: Encoder, head: Any, rows: Sequence[Row], options: Any
     ) -> list[dict[str, Any]]:
         """One JSON object for each row. `options` is an `Options`."""
-        raise PlaitError(f"The task {self.name} makes no predictions. Try `plait encode`.")
+        require(self.pipeline, f"The task {self.name} makes no predictions. Try `plait encode`.")
+        network = network_of(self.head_kind, encoder, head, self.tokenizer.pad_id, len(rows))
+        return list(pipeline_of(self, head).predict(rows, network, options))
 
     def sentence_recipe(self) -> SentenceRecipe:
         """Under `HeadKind.VECTOR`, how `encode` and an export make a text's vector."""
@@ -242,11 +238,26 @@ class Task(ABC):
 
     def pad(self, examples: Sequence[Example], encoder: Encoder | None = None) -> Tokens:
         """The examples' `ids` and `segments` as Tokens, on the encoder's device if one is given."""
-        segments = None
-        if any("segments" in each for each in examples):
-            segments = [each.get("segments", [0] * len(each["ids"])) for each in examples]
-        tokens = Tokens.pad([each["ids"] for each in examples], self.tokenizer.pad_id, segments)
+        tokens = padded(examples, self.tokenizer.pad_id)
         return tokens.to(next(encoder.parameters()).device) if encoder is not None else tokens
+
+
+def pipeline_of(task: Task, head: nn.Module) -> Any:
+    """The task's pipeline, for this head as it is now."""
+    assert task.pipeline
+    tensors = head.state_dict()
+    values = {
+        name: as_array(tensors[name]) for name in task.pipeline.head_values if name in tensors
+    }
+    return task.pipeline(vars(task.config), task.spec, values)
+
+
+def uses_pipeline(task: Task) -> bool:
+    return task.pipeline is not None and type(task).predict is Task.predict
+
+
+def predicts(task: Task) -> bool:
+    return task.pipeline is not None or type(task).predict is not Task.predict
 
 
 def main_metric(task: Task | type[Task]) -> str:

@@ -70,6 +70,20 @@ class Tokens(NamedTuple):
         padded = packed.new_zeros(self.ids.numel(), packed.shape[1])
         return padded.index_copy_(0, self.real, packed).view(*self.ids.shape, -1)
 
+    @property
+    def starts(self) -> Tensor:
+        """(batch,) the position of each row's first token."""
+        return self.ends - self.ends % self.ids.shape[1]
+
+    def among_real(self, positions: Tensor) -> Tensor:
+        """Where these positions stand among the real tokens."""
+        return torch.searchsorted(self.real, positions)
+
+    def sums(self, packed: Tensor) -> Tensor:
+        """(real tokens, hidden) -> (batch, hidden)"""
+        rows = self.real // self.ids.shape[1]
+        return packed.new_zeros(len(self.ids), packed.shape[1]).index_add(0, rows, packed)
+
     def last(self, hidden: Tensor) -> Tensor:
         """(batch, time, hidden) -> (batch, hidden), at each row's last real token."""
         return hidden.flatten(0, 1).index_select(0, self.ends)
@@ -82,6 +96,27 @@ class Tokens(NamedTuple):
         tensors = {key: each for key, each in self._asdict().items() if isinstance(each, Tensor)}
         moved: dict[str, Any] = {key: send(each, device) for key, each in tensors.items()}
         return self._replace(**moved)
+
+
+class TracedTokens(Tokens):
+    """For tracing a graph that takes any shape. Its `real` positions include the padding."""
+
+    @classmethod
+    def of(cls, ids: Tensor, mask: Tensor, segments: Tensor) -> "TracedTokens":
+        batch, time = ids.shape
+        ends = torch.arange(batch) * time + mask.sum(1) - 1
+        return cls(
+            ids, mask.bool(), segments, (int(time),) * len(ids), torch.arange(batch * time), ends
+        )
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return packed.view(*self.ids.shape, int(packed.shape[1])) * self.mask[..., None]
+
+    def among_real(self, positions: Tensor) -> Tensor:
+        return positions
+
+    def sums(self, packed: Tensor) -> Tensor:
+        return self.unpack(packed).sum(1)
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -24,7 +24,13 @@ from plait.errors import PlaitError, require
 from plait.files import new_folder, write_json
 from plait.source_code import code_hash
 
-KINDS = ("rows", "tokenizers", "examples", "baselines")  # nothing else there is ever removed
+KINDS = (
+    "rows",
+    "tokenizers",
+    "examples",
+    "baselines",
+    "tables",
+)  # nothing else there is ever removed
 MANIFEST = "manifest.json"
 DEFAULT_GIGABYTES = "20"
 _ENTRY = re.compile(r"\.?([0-9a-f]{24})(\.partial)?")  # or what a killed builder left

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from plait.contract.conversion import Conversion, HeadKind, KeyTable
+from plait.contract.conversion import Conversion, KeyTable
+from plait.contract.head_kind import HeadKind
 from plait.contract.registry import encoders
 from plait.errors import listing, require
 

@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from plait.console import say
-from plait.contract.conversion import Conversion, HeadKind, Weights
+from plait.contract.conversion import Conversion, Weights
+from plait.contract.head_kind import HeadKind
 from plait.contract.registry import encoders
 from plait.contract.sentence_recipe import SentenceRecipe
 from plait.errors import PlaitError, require
-from plait.files import new_folder, write_json, write_text
+from plait.files import new_folder, require_new_folder, write_json, write_text
 from plait.interop.conversions import (
     HEAD_MARK,
     OPTIONS_MARK,
@@ -89,7 +90,7 @@ def _weights(model: Model, conversion: Conversion, kind: HeadKind) -> Weights:
     return conversion.to_theirs(Weights(model.blueprint.encoder, ours), kind)
 
 
-def export_model(model: Model, target: Path, form: str | None = None) -> None:
+def export_model(model: Model, target: Path, form: str | None, card: str) -> None:
     """`form` is one of FORMATS. Unless given, an embedding model takes the second."""
     blueprint, conversion = model.blueprint, model.encoder.conversion
     require(blueprint.task, "This model has no head, and is a Hugging Face model already.")
@@ -102,10 +103,7 @@ def export_model(model: Model, target: Path, form: str | None = None) -> None:
             f"transformers has no architecture identical to {obstacle}, so this model cannot be "
             "exported. Use it through plait predict, plait encode or plait.load."
         )
-    require(
-        not target.exists() or (target.is_dir() and not any(target.iterdir())),
-        f"{target} already exists and is not an empty folder. Name a new one.",
-    )
+    require_new_folder(target)
     weights = _weights(model, conversion, kind)
     theirs, tokenizer = _their_config(model, weights.options, conversion, kind), blueprint.tokenizer
     tensors: dict[str, Tensor] = {}
@@ -123,6 +121,7 @@ def export_model(model: Model, target: Path, form: str | None = None) -> None:
         "model_input_names": _input_names(theirs, conversion),
     }
     with new_folder(target.resolve()) as folder:
+        write_text(folder / "README.md", card)
         write_json(folder / "config.json", theirs)
         write_json(folder / "tokenizer_config.json", settings)
         write_text(folder / "tokenizer.json", tokenizer.definition)

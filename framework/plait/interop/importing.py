@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plait.contract.conversion import Conversion, HeadKind, Weights
+from plait.contract.conversion import Conversion, Weights
 from plait.contract.encoder_spec import Direction
+from plait.contract.head_kind import HeadKind
 from plait.contract.registry import encoders, tasks
 from plait.errors import PlaitError, require
 from plait.files import read_json

@@ -10,7 +10,8 @@ from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.framing import bert_processor
 from plait.contract.registry import encoders, tasks
 from plait.contract.sentence_recipe import SentenceRecipe
-from plait.contract.task import Task, TaskSpec
+from plait.contract.task import Task
+from plait.contract.task_spec import TaskSpec
 from plait.contract.tokenizer import SpecialTokens, Tokenizer
 from plait.errors import PlaitError, require
 
@@ -62,12 +63,16 @@ class Blueprint:
             other_labels={n: ordered(self.other_labels.get(n, ()), labels[n]) for n in others},
         )
 
+    @property
+    def task_spec(self) -> TaskSpec:
+        sizes = self.vocab_size, self.max_length
+        labels = self.labels, self.other_labels
+        return TaskSpec(self.tokenizer, *sizes, *labels, self.windows, self.recipe)
+
     def build_task(self) -> Task:
         assert self.task is not None
         plugin, config = tasks.configure(self.task)
-        sizes = self.vocab_size, self.max_length
-        labels = self.labels, self.other_labels
-        return plugin(config, TaskSpec(self.tokenizer, *sizes, *labels, self.windows, self.recipe))
+        return plugin(config, self.task_spec)
 
     def describe(self) -> dict[str, Any]:
         """The content of model.json."""

@@ -10,8 +10,10 @@ from plait.contract.rows import Row
 from plait.contract.texts import TEXTS
 from plait.errors import listing, require
 from plait.sources.entries import parse_cells
+from plait.sources.memory import is_table, plain
 
-Inputs = str | Iterable[str | Sequence[str] | Mapping[str, Any]]
+Inputs = Any
+"""A text; texts, pairs or dicts of fields, in any ordered iterable; or a table."""
 
 
 def input_names(fields: Fields, required: bool = False) -> list[str]:
@@ -46,20 +48,28 @@ def _is_texts(value: Any) -> bool:
     return len(parts) > 1 and all(isinstance(part, str) for part in parts)
 
 
+def is_for_columns(inputs: Any, fields: Fields) -> bool:
+    """Whether its inputs have to be found among its columns, as those of a file are."""
+    first = inputs[0] if isinstance(inputs, list | tuple) and inputs else None
+    first = first._asdict() if hasattr(first, "_asdict") else first  # type: ignore[union-attr]
+    is_records = isinstance(first, Mapping) and not set(first) <= set(input_names(fields))
+    return is_records or is_table(inputs)
+
+
 def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
+    """A missing value, such as None, gives a row with no values."""
     kind, names = type(inputs).__name__, input_names(fields)
     # Iterating over most tables gives the names of their columns.
-    require(
-        not (isinstance(inputs, Mapping) or hasattr(inputs, "columns")),
-        f'Give a list of inputs, not a whole {kind}: one column, as in table["text"], or pairs, as '
-        'in zip(table["a"], table["b"]).',
-    )
+    require(not is_table(inputs), f"Give a list of inputs, not a whole {kind}.")
     require(
         not isinstance(inputs, set | frozenset),
         f"A {kind} has no order by which to match the answers to the texts. Give a list.",
     )
     require(isinstance(inputs, Iterable), f"Give a text or a list of them, not a {kind}.")
     for number, each in enumerate([inputs] if isinstance(inputs, str) else inputs, 1):
+        if not isinstance(each, Iterable) and plain(each) is None:
+            yield Row(fields, {})
+            continue
         where = f"Input {number}"
         if hasattr(each, "_asdict") and set(each._asdict()) <= set(names):  # as from itertuples
             each = each._asdict()

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor, nn
 
 from plait.contract.adapter import Adapter
-from plait.contract.conversion import HeadKind
 from plait.contract.encoder import Encoder, EncoderOutput, blocks_of
 from plait.contract.field import Fields, has_targets
+from plait.contract.head_kind import HeadKind
+from plait.contract.pooling import pooled_by, sentence_vectors
 from plait.contract.registry import encoders
 from plait.contract.rows import Example, Row
 from plait.contract.texts import TEXTS
@@ -18,6 +19,7 @@ from plait.contract.tokens import Tokens
 from plait.errors import require
 from plait.model.blueprint import Blueprint
 from plait.model.inputs import Inputs, rows_of
+from plait.model.interface import Interface
 from plait.model.weights import load_strictly, portable
 
 PARTS = "parts."
@@ -72,8 +74,23 @@ class Model(nn.Module):
 
     @property
     def input_fields(self) -> Fields:
-        """An embedding model reads one text at a time, whatever rows it was trained on."""
-        return TEXTS if self.head_kind is HeadKind.VECTOR else self.fields
+        return self.interface.input_fields
+
+    @property
+    def interface(self) -> Interface:
+        blueprint, hidden_size = self.blueprint, self.encoder.hidden_size
+        task = self.task if blueprint.task else None
+        return Interface(
+            task=task.name if task else None,
+            kind=self.head_kind,
+            fields=self.fields,
+            options=task.Options if task else object,
+            spec=blueprint.task_spec,
+            columns=blueprint.columns,
+            recipe=self.recipe,
+            reads_windows=bool(task and task.reads_windows),
+            width=self.recipe.width(hidden_size) if self.recipe else hidden_size,
+        )
 
     @property
     def head_kind(self) -> HeadKind | None:
@@ -90,16 +107,19 @@ class Model(nn.Module):
     def tokenize(self, texts: Inputs, role: str | None = None) -> Tokens:
         """Inputs as `predict` or `encode` takes them, as one batch on the model's device."""
         rows = list(rows_of(texts, self.input_fields))
-        require(rows, "tokenize needs at least one text.")
+        require(rows and all(row.values for row in rows), "tokenize needs a text for each input.")
         return self.pad(self.examples_of(rows, role))
 
     def examples_of(self, rows: Sequence[Row], role: str | None = None) -> list[Example]:
-        if recipe := self.recipe:
-            texts = (row.texts for row in rows)
-            rows = [Row.of(recipe.written(n[0], role), *map(recipe.cased, n[1:])) for n in texts]
-        elif self.blueprint.task:
+        if self.blueprint.task and not self.recipe:
             return self.task.inputs(rows)
-        return self.tokenizer.encode_rows(rows, self.blueprint.max_length)
+        return self.interface.examples_of(rows, role)
+
+    def vectors(self, tokens: Tokens) -> Tensor:
+        """(batch, width): what `encode` gives for each text."""
+        if self.recipe:
+            return sentence_vectors(self.recipe, self.encoder, tokens)
+        return self.encoder.pool(tokens)
 
     def pad(self, examples: Sequence[Example]) -> Tokens:
         if self.blueprint.task:
@@ -118,7 +138,9 @@ class Model(nn.Module):
             logits = self.head(output.sequence_output)
         pooled = output.pooled_output
         if self.recipe and not self.recipe.obstacle:
-            pooled = self.recipe.pool(output.sequence_output.flatten(0, 1)[tokens.real], tokens)
+            pooled = pooled_by(
+                self.recipe, output.sequence_output.flatten(0, 1)[tokens.real], tokens
+            )
         return ModelOutput(output.sequence_output, pooled, logits, states)
 
     def _traced(self, tokens: Tokens) -> tuple[EncoderOutput, tuple[Tensor, ...]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from plait.contract.conversion import HeadKind
+from plait.contract.head_kind import HeadKind
 from plait.contract.registry import encoders, tasks
 from plait.errors import counted, listing, require
 from plait.model.blueprint import Blueprint, require_windows

@@ -3,13 +3,13 @@
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from plait.contract.tokens import Tokens
+from plait.contract.tokens import Tokens, TracedTokens
 from plait.errors import require
 from plait.nn.layers import dropout
 
@@ -132,6 +132,34 @@ class Packing:
         return near if real is None else (real & near) | (behind == 0)
 
 
+class TracedPacking(Packing):
+    """One padded group, whose sizes stay those of the graph's input."""
+
+    def __init__(self, tokens: TracedTokens, causal: bool, score_bias: Tensor | None) -> None:
+        self.tokens, self.causal, self.score_bias = tokens, causal, score_bias
+        self.columns = tokens.real % tokens.ids.shape[1]
+        self._biases = {}
+
+    def attend(self, inputs: Sequence[Tensor], window: int | None) -> Tensor:
+        heads, size = map(int, inputs[0].shape[1:])
+        shape = (*self.tokens.ids.shape, heads, size)
+        query, key, value = (each.reshape(shape) for each in inputs)
+        scores = query.transpose(1, 2) @ key.permute(0, 2, 3, 1) * size**-0.5
+        context: Tensor = (scores + self._bias(window)).softmax(-1) @ value.transpose(1, 2)
+        return context.transpose(1, 2).reshape(-1, heads * size)
+
+    def _bias(self, window: int | None) -> Any:
+        if (0, window) not in self._biases:
+            allowed = self.tokens.mask[:, None, None]
+            columns = torch.arange(self.tokens.ids.shape[1])
+            behind = columns[:, None] - columns
+            allowed = allowed & (behind >= 0) if self.causal else allowed
+            allowed = allowed & (behind.abs() <= window) if window else allowed
+            bias = torch.where(allowed, 0.0, -1e30)  # finite, since padding may see nothing
+            self._biases[0, window] = bias if self.score_bias is None else bias + self.score_bias
+        return self._biases[0, window]
+
+
 def _cuts(tokens: Tokens) -> list[int]:
     """Start a new group wherever the padding that it saves pays for it."""
     lengths = tokens.lengths
@@ -148,6 +176,8 @@ def attend(inputs: Sequence[Tensor], packing: Packing, rate: float, window: int 
 
     `rate` is the dropout, and `window` the reach to either side.
     """
+    if isinstance(packing, TracedPacking):
+        return packing.attend(inputs, window)
     if packing.bounds is not None:
         return _attend_varlen(inputs, packing, rate, window)
     parts: Iterable[Sequence[Tensor]] = [inputs]

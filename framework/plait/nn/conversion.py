@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from plait.contract.conversion import Conversion, HeadKind
+from plait.contract.conversion import Conversion
 from plait.contract.encoder_spec import EncoderSpec
+from plait.contract.head_kind import HeadKind
 from plait.errors import require
 from plait.nn.transformer import TransformerConfig
 

@@ -42,7 +42,7 @@ def add_outer(total: Tensor, left: Tensor, right: Tensor) -> None:
 def _suits_onednn(rows: Tensor, outputs: int) -> bool:
     return (
         PREFER_ONEDNN
-        and not torch.compiler.is_compiling()
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
         and rows.is_cpu
         and rows.dtype is torch.float32
         and rows.ndim > 1

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from plait.contract.encoder import Encoder, EncoderOutput
 from plait.contract.encoder_spec import Direction, EncoderSpec
-from plait.contract.tokens import Tokens
+from plait.contract.tokens import Tokens, TracedTokens
 from plait.errors import require, require_choice, require_positive, require_share
-from plait.nn.attention import Packing, attend, varlen_agrees
+from plait.nn.attention import Packing, TracedPacking, attend, varlen_agrees
 
 MEANS = ("mean", "normed_mean")  # the poolers that read every token
 
@@ -127,12 +127,12 @@ class Transformer(Encoder):
         if positions is None:
             return self._everywhere(tokens, shift)
         # The summary is a causal row's last token, and any other's first.
-        summary = tokens.ends if self.causal else tokens.ends - tokens.ends % tokens.ids.shape[1]
+        summary = tokens.ends if self.causal else tokens.starts
         wanted = torch.cat([positions, summary]) if pools else positions
-        hidden = self._run(tokens, torch.searchsorted(tokens.real, wanted), shift)
+        hidden = self._run(tokens, tokens.among_real(wanted), shift)
         if not pools:
             return EncoderOutput(hidden, hidden[:0])
-        chosen, pooled = hidden.split([len(positions), len(summary)])
+        chosen, pooled = hidden.split([positions.shape[0], summary.shape[0]])
         return EncoderOutput(chosen, self.finish_pooled(pooled))
 
     def select(self, tokens: Tokens, positions: Tensor) -> EncoderOutput:
@@ -171,12 +171,15 @@ class Transformer(Encoder):
             scores = bias[None, :, 0].masked_fill(~tokens.mask[:, None], -torch.inf)
             shares = scores.softmax(2).transpose(1, 2)[..., None]  # (batch, time, heads, 1)
             mean = (shares * torch.unflatten(sequence, 2, (len(bias), -1))).sum(1).flatten(1)
-        return F.layer_norm(mean, mean.shape[1:], eps=1e-12)
+        return F.layer_norm(mean, [self.hidden_size], eps=1e-12)
 
     def _run(self, tokens: Tokens, wanted: Tensor | None, shift: Tensor | None) -> Tensor:
         """The last layer's output at the `wanted` real tokens, or at all of them."""
         bias = self.score_bias(tokens.ids.shape[1])
-        packing = Packing(tokens, self.causal, self._can_use_varlen(tokens), bias)
+        if isinstance(tokens, TracedTokens):
+            packing: Packing = TracedPacking(tokens, self.causal, bias)
+        else:
+            packing = Packing(tokens, self.causal, self._can_use_varlen(tokens), bias)
         hidden = self.embed(tokens, packing.columns)
         if shift is not None:
             hidden = hidden + shift * hidden.detach().square().mean(1, keepdim=True).sqrt()

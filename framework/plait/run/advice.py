@@ -1,12 +1,10 @@
 """Saying so when a finished run is no success, with the command to try next."""
 
 import itertools
-import os.path
 import re
 from typing import Any
 
-from plait.config.compose import GROUPS, Request, compose, differences
-from plait.config.overrides import quote
+from plait.config.command_line import arguments_of
 from plait.config.schema import Config
 from plait.console import command
 from plait.contract.field import has_targets
@@ -25,7 +23,6 @@ MODELS = {
 _OF_THE_ENCODER = re.compile(
     r"(encoder|tokenizer|adapter|optim)\b.*|data\.max_length|trainer\.max_(steps|epochs)"
 )
-_OF_THE_RUN = re.compile(r"run_dir|resume|trainer\.val_check_interval|sweep\b.*|.*\.name")
 
 
 def advise(asked: Config, plan: Plan, metrics: dict[str, Any]) -> list[str]:
@@ -70,7 +67,7 @@ def _longer(asked: Config, plan: Plan) -> str:
     length = f"trainer.max_epochs={3 * (trainer.max_epochs or 1)}"
     if trainer.max_steps:
         length = f"trainer.max_steps={3 * trainer.max_steps}"
-    kept = _arguments(asked, re.compile(r"trainer\.max_(steps|epochs)|optim\.lr"))
+    kept = arguments_of(asked, re.compile(r"trainer\.max_(steps|epochs)|optim\.lr"))
     if asked.optim.lr is not None and not asked.resume:
         return f"Train longer, at the default rate: {command('train', *kept, length)}"
     return f"Train longer: {command('train', *kept, length)}"
@@ -79,14 +76,14 @@ def _longer(asked: Config, plan: Plan) -> str:
 def _other_model(asked: Config, plan: Plan) -> str:
     if not asked.is_pretrained or plan.model.encoder.hidden_size < SMALL_WIDTH:
         model = ["encoder=pretrained", f"encoder.path={MODELS[_language(plan)]}"]
-        kept = _arguments(asked, _OF_THE_ENCODER)
+        kept = arguments_of(asked, _OF_THE_ENCODER)
         return f"Start from a stronger encoder: {command('train', *model, *kept)}"
     return _other_rates(asked, plan, (0.3, 1, 3))
 
 
 def _other_rates(asked: Config, plan: Plan, factors: tuple[float, ...]) -> str:
     rates = ",".join(f"{(plan.config.optim.lr or 0) * each:.1g}" for each in factors)
-    kept = _arguments(asked, re.compile(r"optim\.lr"))
+    kept = arguments_of(asked, re.compile(r"optim\.lr"))
     return f"Try other rates: {command('train', '-m', *kept, f'optim.lr={rates}')}"
 
 
@@ -96,28 +93,3 @@ def _language(plan: Plan) -> str:
     if len(re.findall("[\u4e00-\u9fff]", letters)) > 0.2 * len(letters):
         return "other" if plan.model.recipe else "Chinese"  # that one makes no sentence vectors
     return "English" if sum(map(str.isascii, letters)) >= 0.99 * len(letters) else "other"
-
-
-def _arguments(config: Config, left_out: re.Pattern[str]) -> list[str]:
-    """The command line of a config, in whatever files and presets it was given."""
-    names = {key: getattr(config, key, {}) for key in GROUPS if key != "sweep"}
-    names = {key: n.get("name") if isinstance(n, dict) else n.name for key, n in names.items()}
-    groups = [f"{key}={name}" for key, name in names.items() if name]
-    changes = differences(compose(Request(groups)), config)
-    values = {key: new for key, (_, new) in changes.items()}
-    off = [f"loggers.{name}" for name, each in config.loggers.items() if each is None]
-    values = {key: n for key, n in values.items() if key.rpartition(".")[0] not in off}
-    settings = [f"{key}={_written(n)}" for key, n in (values | dict.fromkeys(off)).items()]
-    chosen = [each for each in groups if each not in ("tokenizer=auto", "optim=adamw")] + settings
-    keys = {each: each.partition("=")[0] for each in chosen}
-    return [
-        n for n in chosen if not (left_out.fullmatch(keys[n]) or _OF_THE_RUN.fullmatch(keys[n]))
-    ]
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(quote(n) if isinstance(n, str) else _written(n) for n in value)}]"
-    if isinstance(value, str):
-        return value.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
-    return "null" if value is None else str(value).lower()

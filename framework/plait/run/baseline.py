@@ -55,7 +55,7 @@ def rival_scores(task: Task, split: Split) -> dict[str, Any]:
     return dict(read_json(cached("baselines", key, build) / "scores.json"))
 
 
-def baselines_of(task: Task) -> dict[str, str]:
+def baselines_of(task: Task | type[Task]) -> dict[str, str]:
     """The prefix and the title of each score that may stand beside the model's."""
     return {"baseline_": "baseline", PREFIX: "TF-IDF", START: "start", **task.rivals}
 

@@ -10,7 +10,7 @@ import numpy as np
 from plait.config.plugin_keys import SOURCE_KEYS
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
-from plait.contract.conversion import HeadKind
+from plait.contract.head_kind import HeadKind
 from plait.contract.recipe import Defaults
 from plait.contract.registry import encoders, tasks
 from plait.contract.sentence_recipe import SentenceRecipe

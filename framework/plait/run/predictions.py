@@ -1,7 +1,6 @@
 """predictions.csv: held-out rows, each with the model's answer."""
 
 import itertools
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,15 +10,12 @@ import torch
 
 from plait.contract.field import has_targets
 from plait.contract.rows import Row
-from plait.contract.task import Task
+from plait.contract.task import predicts
 from plait.engine.plan import Plan
+from plait.model.predictions import as_cell
 from plait.spreadsheets import write_csv
 
 MOST_ROWS = 10_000
-
-
-def predicts(task: Task) -> bool:
-    return type(task).predict is not Task.predict
 
 
 def write_predictions(path: Path, plan: Plan) -> None:
@@ -45,8 +41,4 @@ def _lines(plan: Plan, rows: list[Row]) -> Iterator[dict[str, Any]]:
         answers |= zip(places, found, strict=True)
     for place, row in enumerate(rows):
         line = row.values | {f"predicted_{key}": each for key, each in answers[place].items()}
-        yield {key: _flat(each) for key, each in line.items() if each is not None}
-
-
-def _flat(value: Any) -> Any:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+        yield {key: as_cell(each) for key, each in line.items() if each is not None}

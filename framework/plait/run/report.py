@@ -9,7 +9,9 @@ import torch
 
 from plait.config.overrides import looks_like_setting
 from plait.console import command, printable, say, stdout
+from plait.contract.registry import tasks
 from plait.contract.review import Section
+from plait.contract.task import predicts
 from plait.engine.folder import RunFolder
 from plait.engine.plan import Plan
 from plait.engine.state import RunState
@@ -18,8 +20,7 @@ from plait.model.inputs import input_names
 from plait.plotting import figure, short
 from plait.run.charts import curves, draw
 from plait.run.page import write_page
-from plait.run.predictions import predicts
-from plait.run.scores_table import score_lines, score_table
+from plait.run.scores_table import score_lines, score_table, splits_of
 
 FEW_ROWS = 100
 
@@ -42,7 +43,7 @@ def write_report(
             draw(chart, axes)
     task.plot(scores, folder.path)
     table = score_table(
-        task, _splits(metrics), " ".join(f"{n.rstrip('.')}." for n in task.remarks(scores))
+        task, splits_of(metrics), " ".join(f"{n.rstrip('.')}." for n in task.remarks(scores))
     )
     encoder = plan.config.encoder.get("path") or plan.model.encoder.name
     facts = [f"{task.name} on {Path(encoder).name}. {_best(plan, metrics)}", *_origins(metrics)]
@@ -52,11 +53,6 @@ def write_report(
         )
     title = f"Plait: {folder.path.resolve().name}"
     write_page(folder.path / "report.html", title, facts, advice, [table, *charts, *review])
-
-
-def _splits(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    names, models = [n for n in ("validation", "test") if n in metrics], metrics.get("refit")
-    return {f"{name} ({models[name]}/)" if models else name: metrics[name] for name in names}
 
 
 def _best(plan: Plan, metrics: dict[str, Any]) -> str:
@@ -91,7 +87,7 @@ def _origins(metrics: dict[str, Any]) -> list[str]:
 
 def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice: list[str]) -> None:
     model, task = plan.model, plan.model.task
-    lines = ["", _best(plan, metrics), *_origins(metrics), *score_lines(task, _splits(metrics))]
+    lines = ["", _best(plan, metrics), *_origins(metrics), *score_lines(task, splits_of(metrics))]
     lines += [f"  {line}" for line in task.remarks(metrics["validation"])]
     rows = list(itertools.islice(plan.corpus.splits["validation"], 300))
     rows = [task.prompt(row) for row in rows[:: max(1, len(rows) // 3)][:3]]
@@ -122,4 +118,4 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice:
 
 def _passes_for_text(argument: str) -> bool:
     is_file = os.path.isfile(argument)  # noqa: PTH113 (Path raises on odd names)
-    return not (argument.startswith("-") or looks_like_setting(argument) or is_file)
+    return not (argument.startswith("-") or looks_like_setting(argument, tasks.usable()) or is_file)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from plait.config.compose import GROUPS, Request, compose, differences
-from plait.config.overrides import split
+from plait.config.compose import Request, compose, differences
+from plait.config.overrides import GROUPS, split
 from plait.config.schema import SPLITS, Config, with_values
 from plait.contract.registry import adapters, encoders
 from plait.engine.folder import RunFolder

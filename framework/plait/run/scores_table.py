@@ -2,9 +2,16 @@
 
 from typing import Any
 
+from plait.console import table_lines
 from plait.contract.review import Table
 from plait.contract.task import Task
 from plait.run.baseline import baselines_of
+
+
+def splits_of(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The scores in a run's metrics, each under its title."""
+    names, models = [n for n in ("validation", "test") if n in metrics], metrics.get("refit")
+    return {f"{name} ({models[name]}/)" if models else name: metrics[name] for name in names}
 
 
 def spelled(value: float | None) -> str:
@@ -13,13 +20,19 @@ def spelled(value: float | None) -> str:
     return f"{value:.4f}" if abs(value) < 1e4 else f"{value:.4g}"
 
 
-def _names(task: Task, splits: dict[str, dict[str, Any]]) -> list[str]:
+def _names(task: Task | type[Task], splits: dict[str, dict[str, Any]]) -> list[str]:
     first = next(iter(splits.values()))
     numbers = [name for name, value in first.items() if isinstance(value, float)]
     return [name for name in numbers if not name.startswith(tuple(baselines_of(task)))]
 
 
-def score_lines(task: Task, splits: dict[str, dict[str, Any]]) -> list[str]:
+def score_lines(task: Task | type[Task], splits: dict[str, dict[str, Any]]) -> list[str]:
+    return [f"  {line}" for line in table_lines(score_rows(task, splits))]
+
+
+def score_rows(task: Task | type[Task], splits: dict[str, dict[str, Any]]) -> list[list[str]]:
+    """A header, and a row for each metric."""
+
     def cell(scores: dict[str, Any], name: str) -> str:
         others = {title: scores.get(prefix + name) for prefix, title in baselines_of(task).items()}
         beside = ", ".join(f"{title} {spelled(n)}" for title, n in others.items() if n is not None)
@@ -29,8 +42,7 @@ def score_lines(task: Task, splits: dict[str, dict[str, Any]]) -> list[str]:
     rows += [
         [name, *(cell(each, name) for each in splits.values())] for name in _names(task, splits)
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return rows
 
 
 def score_table(task: Task, splits: dict[str, dict[str, Any]], note: str) -> Table:

@@ -1,10 +1,6 @@
-"""`plait.train`: check what can be checked quickly, then run here or on several processes."""
+"""Starting a run: check what can be checked quickly, then run here or on several processes."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from plait.config.compose import Request
 from plait.config.schema import Config
@@ -19,20 +15,10 @@ from plait.errors import PlaitError, require
 from plait.files import read_json
 from plait.model.blueprint import choose_direction
 from plait.run.defaults import choose_length
+from plait.run.results import Result
 from plait.run.resuming import require_usable, resolve
+from plait.run.scores_table import score_rows, splits_of
 from plait.speed import collector_paused, tuned_memory
-
-
-@dataclass(frozen=True)
-class Result:
-    run_dir: Path
-    metrics: dict[str, Any]  # the content of metrics.json
-
-
-def train(overrides: Sequence[str] = ()) -> Result:
-    """Train as `plait train` does with these arguments. A mistake raises `PlaitError`."""
-    require(not isinstance(overrides, str), 'Give train a list, such as ["task=lm", "seed=1"].')
-    return start(Request(list(overrides)))
 
 
 def start(request: Request) -> Result:
@@ -55,7 +41,8 @@ def start(request: Request) -> Result:
             named = config.run_dir or (new_folder_for(config, label) if world.rank == 0 else "")
             folder = RunFolder(world.gather(named)[0])
             run(config, folder, world)
-    return Result(folder.path, read_json(folder.metrics))
+    metrics = read_json(folder.metrics)
+    return Result(folder.path, metrics, score_rows(tasks[config.task["name"]], splits_of(metrics)))
 
 
 def check(config: Config) -> None:

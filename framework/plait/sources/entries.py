@@ -1,7 +1,8 @@
 """From a table's records to checked rows."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ from plait.contract.column_names import simplify
 from plait.contract.field import Cell, Field, Fields, as_text
 from plait.contract.rows import Row
 from plait.contract.saved_lists import saved_list
-from plait.errors import PlaitError
+from plait.errors import PlaitError, counted, listing, require
 from plait.sources.added_columns import nested_columns, with_columns
 from plait.sources.arranging import arranged_columns
 from plait.sources.columns import choose_columns
 from plait.sources.excel import require_evaluated
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table, Unlabelled, peek, without_zero_fraction
+from plait.sources.table import Numeral, Record, Table, Unlabelled, peek, without_zero_fraction
 from plait.sources.word_rows import by_sentence, with_usual_names
 
 
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
     layout: Layout
     continues: bool = False  # the next entry is more of the same row
     notes: Sequence[str] = ()  # what its fields want counted in the summary
+    kept: Mapping[str, Any] = {}  # the cells of the reading's `keep`
 
 
 class MissingValue(PlaitError):
@@ -74,12 +76,21 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
         name: reading.fields[name].suited_to([_cell(table, each, column) for each in sample])
         for name, column in columns.items()
     }
+    carried = _carried(source, table, reading)
     inside = False  # of a line that comes in parts
     blank, unsaid = "", not reading.needs_targets
     for record in table.records:
         where = record.place or f"{source}, {table.unit} {record.line}"
         cells = {name: _cell(table, record, column) for name, column in columns.items()}
-        blank = blank or (f"{source}, line {record.gap}" if record.gap else "")
+        kept = {name: _as_saved(record.cell(column)) for name, column in carried.items()}
+        if reading.keeps_blanks:
+            nothing = Entry(Row(reading.fields, {}), where, layout, kept=dict.fromkeys(kept))
+            yield from [nothing] * record.gaps
+            if not (inside or record.continues or any(map(_has_content, cells.values()))):
+                yield nothing._replace(kept=kept)
+                continue
+        elif record.gap:
+            blank = blank or f"{source}, line {record.gap}"
         if not (inside or record.continues) and _is_empty(record, cells, reading):
             blank = blank or where
             continue
@@ -101,7 +112,41 @@ def entries_of(source: str, table: Table, reading: Reading) -> Iterator[Entry]:
             not reading.is_version_1,
         )
         for own in reading.arranger.rows(values) if reading.arranger else [values]:
-            yield Entry(Row(reading.fields, own, 0, record.follows), where, layout, inside, notes)
+            yield Entry(
+                Row(reading.fields, own, 0, record.follows), where, layout, inside, notes, kept
+            )
+
+
+def _carried(source: str, table: Table, reading: Reading) -> dict[str, int]:
+    """The title and the position of each column that is to be kept."""
+    carried: dict[str, int] = {}
+    for name in reading.keep:
+        exact = [n for n, each in enumerate(table.names) if name in (each, "*")]
+        found = exact or [
+            n for n, each in enumerate(table.names) if simplify(each) == simplify(name)
+        ]
+        require(
+            len(found) == 1 or name == "*",
+            f"{source} has {counted(len(found), 'column')} called {name}, so that cannot be kept. "
+            f"Its columns are {listing(table.names, 40)}.",
+        )
+        for place in found:
+            title = table.names[place]
+            is_taken = not title or carried.get(title, place) != place
+            carried[f"{title or 'column'}_{place}" if is_taken else title] = place
+    return carried
+
+
+def _as_saved(cell: Any) -> Any:
+    if isinstance(cell, Numeral):
+        return json.loads(cell)
+    if isinstance(cell, dict):
+        return {key: _as_saved(each) for key, each in cell.items()}
+    return list(map(_as_saved, cell)) if isinstance(cell, list) else cell
+
+
+def _has_content(cell: Any) -> bool:
+    return bool(cell) if isinstance(cell, list) else not _is_blank(cell)
 
 
 def _peeked(table: Table) -> tuple[list[Record], Table]:
@@ -199,7 +244,8 @@ def joined(entries: Iterable[Entry]) -> Iterator[Entry]:
         if entry.continues:
             parts += entry.row.texts
         elif parts:
-            yield with_text(entry, "".join(parts + entry.row.texts))
+            text = "".join(parts + entry.row.texts)
+            yield with_text(entry, text)._replace(kept=dict.fromkeys(entry.kept, text))
             parts = []
         else:
             yield entry

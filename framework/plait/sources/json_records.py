@@ -12,11 +12,11 @@ from plait.errors import PlaitError, require
 from plait.sources.annotation_tools import annotated
 from plait.sources.decoding import fragments, kind_of, lines
 from plait.sources.reading import Reading
-from plait.sources.table import Record, Table, peek, table_from_grid
+from plait.sources.table import Numeral, Record, Table, peek, table_from_grid
 
 NESTING_LIMIT = 100
 # Numbers keep their spelling: the label 1.10 is not the label 1.1.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None)
 _SPACE = re.compile(r"\s*")
 
 

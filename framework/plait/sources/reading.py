@@ -32,6 +32,8 @@ class Reading:
     is_version_1: bool = False  # a run or study of that format goes on with the rows it began with
     arranger: Arranger | None = None  # only where targets are read
     also_group_by: str | None = None
+    keeps_blanks: bool = False  # a blank row is an entry with no values, and is not skipped
+    keep: tuple[str, ...] = ()  # columns that each entry carries as they are
     left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason, for the summary
 
     def __post_init__(self) -> None:
@@ -91,8 +93,10 @@ class Reading:
     @cached_property
     def named_columns(self) -> list[str]:
         """Those that the user has chosen, and those that the model was trained on."""
-        named = []
-        for column in filter(None, [*self.remembered.values(), *self.data.columns.values()]):
+        named: list[str] = []
+        for column in filter(
+            None, [*self.remembered.values(), *self.data.columns.values(), *self.keep]
+        ):
             named += column if isinstance(column, list) else [column]
         return named
 

@@ -24,6 +24,10 @@ class Unlabelled(str):
     """A cell in which the format itself says that the row has no label."""
 
 
+class Numeral(str):
+    """A number of JSON, as it was spelled."""
+
+
 class Record(NamedTuple):
     line: int
     cells: Sequence[Any]  # strings, lists of them, or None where there is no value
@@ -31,6 +35,7 @@ class Record(NamedTuple):
     continues: bool = False  # the next record is more of the same line
     gap: int = 0  # the line of an empty row that was passed over just before
     place: str = ""  # for messages, if it has no line
+    gaps: int = 0  # how many of those there were
 
     def cell(self, column: int) -> Any:
         return self.cells[column] if column < len(self.cells) else None
@@ -111,14 +116,14 @@ def find_header(rows: Sequence[Sequence[str]], reading: Reading) -> int | None:
     return None
 
 
-def _without_empty(grid: Iterator[Record]) -> Iterator[Record]:
-    gap = 0
+def _without_empty(grid: Iterator[Record], empty: list[int]) -> Iterator[Record]:
+    """`empty` is left with the lines of those at the end."""
     for record in grid:
         if filled(record.cells):
-            yield record._replace(gap=gap) if gap else record
-            gap = 0
+            yield record._replace(gap=empty[0], gaps=len(empty)) if empty else record
+            empty.clear()
         else:
-            gap = gap or record.line
+            empty.append(record.line)
 
 
 def _is_total(last: Record, sample: Sequence[Record]) -> bool:
@@ -136,7 +141,8 @@ def table_from_grid(
     source: str, grid: Iterator[Record], reading: Reading, separator: str = ""
 ) -> Table:
     """A table from rows of strings, without its title, header and empty rows."""
-    sample, records = peek(_without_empty(grid))
+    empty_lines: list[int] = []
+    sample, records = peek(_without_empty(grid, empty_lines))
     rows = [record.cells for record in sample]
     require(rows, f"{source} is empty. Name a file that holds text.")
     header = find_header(rows, reading)
@@ -169,5 +175,7 @@ def table_from_grid(
                 f"{source}, line {record.line} looks like a row of totals, which is no example. "
                 "Remove it or, if it is one, move it up."
             )
+        if reading.keeps_blanks and separator:  # a sheet's last rows may only have a colour
+            yield from (Record(line, []) for line in empty_lines)
 
     return Table(names, checked(), header is not None, decimal_comma=separator == ";")

@@ -17,7 +17,8 @@ from optuna.distributions import (
 )
 
 from plait.config import overrides as typed
-from plait.config.compose import GROUPS, Request, compose, hydra_for
+from plait.config.compose import Request, compose, hydra_for
+from plait.config.overrides import GROUPS
 from plait.config.schema import Config
 from plait.contract.structure import flatten
 from plait.data.corpus import find_shards, reading_of

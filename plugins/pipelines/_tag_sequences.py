@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+
+from ._probabilities import softmax
 
 PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?")
 RULE_SHARE = 0.9  # of a corpus's entities, which must keep a rule for the rest to be slips
@@ -88,35 +88,12 @@ def best_tags(scores: NDArray[np.float64], moves: NDArray[np.float64]) -> list[i
     return path[::-1]
 
 
-def marginals(scores: Tensor, moves: Tensor) -> Tensor:
+def marginals(scores: NDArray[np.float64], moves: NDArray[np.float64]) -> NDArray[np.float64]:
     """(words, tags) and the moves' scores -> each tag's probability at each word, in a CRF."""
     if not len(scores):
         return scores
     inner, before, after = moves[:-1, :-1], [moves[-1, :-1] + scores[0]], [moves[:-1, -1]]
-    for word, mirrored in zip(scores[1:], scores[1:].flip(0), strict=True):
-        before.append((before[-1][:, None] + inner).logsumexp(0) + word)
-        after.append((inner + mirrored + after[-1]).logsumexp(1))
-    return (torch.stack(before) + torch.stack(after[::-1])).softmax(1)
-
-
-def crf_loss(scores: Tensor, tags: Tensor, real: Tensor, edges: Tensor, moves: Tensor) -> Tensor:
-    """The summed negative log-likelihood of the true sequences (Lafferty et al., 2001).
-
-    `scores` is (rows, words, tags); `tags` and the mask `real` are (rows, words). `edges`,
-    (rows, 2), is 1 where a row starts its sentence, and where it ends it.
-    """
-    inner, starts, ends = (
-        moves[:-1, :-1],
-        edges[:, :1] * moves[-1, :-1],
-        edges[:, 1:] * moves[:-1, -1],
-    )
-    last = tags.gather(1, real.sum(1, keepdim=True) - 1)
-    true = (scores.gather(2, tags[..., None])[..., 0] * real).sum()
-    true = true + (inner[tags[:, :-1], tags[:, 1:]] * real[:, 1:]).sum()
-    true = true + starts.gather(1, tags[:, :1]).sum() + ends.gather(1, last).sum()
-
-    first, *others = scores.unbind(1)
-    totals = starts + first  # (rows, tags): of all sequences so far that end in each tag
-    for word, is_real in zip(others, real[:, 1:, None].unbind(1), strict=True):
-        totals = torch.where(is_real, (totals[..., None] + inner).logsumexp(1) + word, totals)
-    return (totals + ends).logsumexp(1).sum() - true
+    for word, mirrored in zip(scores[1:], scores[:0:-1], strict=True):
+        before.append(np.logaddexp.reduce(before[-1][:, None] + inner, 0) + word)
+        after.append(np.logaddexp.reduce(inner + mirrored + after[-1], 1))
+    return softmax(np.stack(before) + np.stack(after[::-1]))

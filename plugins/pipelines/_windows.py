@@ -3,12 +3,13 @@
 import bisect
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from plait import Example, Tokenizer
+from plait import Example, Network, Tokenizer
 
 Pieces = list[list[int]]  # the token ids of each word
 
@@ -74,37 +75,27 @@ def framed(tokenizer: Tokenizer, pieces: Pieces, room: int) -> Example:
 
 
 def read_in_windows(
-    tokenizer: Tokenizer,
-    sentences: Sequence[Pieces],
-    rooms: Sequence[int],
-    run: Callable[[Sequence[Example]], Tensor],
-    batch_size: int,
-) -> list[list[tuple[slice, Tensor]]]:
-    """For each sentence, the words and the scores of windows that overlap by half.
-
-    `run` gives the scores of all the words in a batch of windows.
-    """
-    every = (
+    tokenizer: Tokenizer, sentences: Sequence[Pieces], rooms: Sequence[int], network: Network
+) -> list[list[tuple[slice, NDArray[Any]]]]:
+    """For each sentence, the words and the scores of windows that overlap by half."""
+    every = [
         (number, words, framed(tokenizer, pieces[words], room))
         for number, (pieces, room) in enumerate(zip(sentences, rooms, strict=True))
         for words in windows(pieces, room, overlap=room // 2)
-    )
-    found: list[list[tuple[slice, Tensor]]] = [[] for _ in sentences]
-    while batch := list(itertools.islice(every, batch_size)):
-        numbers, parts, examples = zip(*batch, strict=True)
-        scores = run(examples).cpu().split([len(each["columns"]) for each in examples])
-        for number, words, own in zip(numbers, parts, scores, strict=True):
-            found[number].append((words, own))
+    ]
+    found: list[list[tuple[slice, NDArray[Any]]]] = [[] for _ in sentences]
+    for (number, words, _), scores in zip(every, network([n for *_, n in every]), strict=True):
+        found[number].append((words, scores))
     return found
 
 
-def blended(parts: Sequence[tuple[slice, Tensor]], tags: int) -> Tensor:
+def blended(parts: Sequence[tuple[slice, NDArray[Any]]], tags: int) -> NDArray[np.float64]:
     """(words, tags) from each window's words and scores. A window counts most in its middle."""
     length = parts[-1][0].stop if parts else 0
-    sums, weights = torch.zeros(length, tags).double(), torch.zeros(length, 1).double()
+    sums, weights = np.zeros((length, tags)), np.zeros((length, 1))
     for words, scores in parts:
-        rising = torch.arange(1, len(scores) + 1)[:, None]
-        weight = torch.minimum(rising, rising.flip(0))
+        rising = np.arange(1, len(scores) + 1)[:, None]
+        weight = np.minimum(rising, rising[::-1])
         sums[words] += weight * scores
         weights[words] += weight
     return sums / weights

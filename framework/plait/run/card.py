@@ -1,0 +1,141 @@
+"""The model card: what a model is, and how it was made. It holds no text or path of the user's."""
+
+import hashlib
+import importlib.metadata
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from plait.config.command_line import arguments_of
+from plait.config.overrides import GROUPS
+from plait.config.schema import Config
+from plait.console import command
+from plait.engine.folder import RunFolder
+from plait.engine.plan import Plan
+from plait.errors import counted
+from plait.interop.opening import find_model
+from plait.model.model import Model
+from plait.run.scores_table import score_table, splits_of
+
+CARD = "README.md"
+_LEFT_OUT = re.compile(r"(callbacks|loggers)\b.*|task\.class_weights\..*|encoder\.revision")
+_PLAIN = re.compile(r"true|false|null|[-+\d.e,\[\]]+")
+_NAMED_BY_PLAIT = re.compile(
+    r"trainer\..*|monitor|optim\.schedule|.*\.(pooler|pooling|attention|activation|revision)"
+    r"|encoder\.model_type|data\.encoding"
+)
+_FROM_THE_HUB = ("encoder.path", "tokenizer.path", "data.hub")  # unless they are local
+
+
+def run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
+    config, model = plan.config, plan.model
+    path = config.encoder.get("path") if config.is_pretrained else None
+    facts = _facts(model) | {"Base model": _base(path, config.encoder.get("revision"))}
+    facts["Training"] = (
+        f"{counted(metrics['step'], 'step')} of {counted(config.batch_size, 'row')}, with "
+        f"{config.optim.name} at {config.optim.lr:g}. Step {metrics['best_step']:,} scored best "
+        f"by {plan.monitor}."
+    )
+    splits = [
+        (name, f"{split.rows:,}", f"{split.characters:,}", f"`{split.fingerprint}`")
+        for name, split in plan.corpus.splits.items()
+    ]
+    notes = ["The hash is of the rows as they were read."]
+    if plan.corpus.stream:
+        notes.append("Training read a stream, of which only the start is counted here.")
+    if "refit" in metrics:
+        notes.append("The model was then trained again, on the validation rows too.")
+    scores = score_table(model.task, splits_of(metrics), "")
+    return _page(
+        model,
+        path if path and not _is_local(path) else None,
+        _listed(facts),
+        "## Data",
+        _table(("Split", "Rows", "Characters", "Hash"), splits),
+        " ".join(notes),
+        "## Scores",
+        _table(scores.columns, scores.rows),
+        scores.note.strip(),
+        "## Command",
+        f"```sh\n{command('train', *_arguments(asked, config))}\n```",
+        "Capitals stand for the user's own paths and text.",
+    )
+
+
+def exported_card(model: Model, name: str, form: str, facts: Sequence[str] = ()) -> str:
+    """The card of the model's run, if it has finished, and how this copy was made."""
+    folder = RunFolder.of_model(name)
+    if folder.metrics.is_file() and (folder.path / CARD).is_file():
+        card = (folder.path / CARD).read_text(encoding="utf-8")
+    else:
+        is_local = Path(name).expanduser().exists()
+        source = _base(str(Path(name).expanduser().absolute()) if is_local else name, None)
+        card = _page(model, None if is_local else name, _listed(_facts(model) | {"Source": source}))
+    weights = " It is of scored_model/." if Path(name).name == folder.scored_model.name else ""
+    return f"{card}\n## This copy\n\n{' '.join([f'Exported for {form}.{weights}', *facts])}\n"
+
+
+def _page(model: Model, base: str | None, *parts: str) -> str:
+    header = ["---", *([f"base_model: {base}"] if base else []), "tags: [plait]", "---"]
+    task = f" for {model.task.name}" if model.blueprint.task else ""
+    title = f"# A {model.encoder.name} model{task}"
+    return "\n\n".join(filter(None, ["\n".join(header), title, *parts])) + "\n"
+
+
+def _facts(model: Model) -> dict[str, str]:
+    blueprint = model.blueprint
+    saved = model.state_dict().keys() - model.adapter_start.keys()
+    size = sum(each.numel() for key, each in model.named_parameters() if key in saved)
+    longer = ", and longer texts are read in windows" if blueprint.windows else ""
+    facts = {
+        "Made with": f"Plait {importlib.metadata.version('plait')}",
+        "Size": f"{size:,} parameters, and a vocabulary of {blueprint.vocab_size:,}",
+        "Length": f"{blueprint.max_length:,} tokens{longer}",
+    }
+    return facts | {"Labels": f"{len(blueprint.labels):,}"} if blueprint.labels else facts
+
+
+def _is_local(name: str) -> bool:
+    """A run makes the path of whatever is on this machine absolute."""
+    return Path(name).is_absolute()
+
+
+def _base(name: str | None, revision: str | None) -> str:
+    if name is None:
+        return "none: it was trained from random weights"
+    if not _is_local(name):
+        return f"`{name}`, at revision `{revision or find_model(name, weights=False).name}`"
+    for folder in (Path(name), Path(name, "model")):
+        for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])[:1]:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return f"a local one, whose weights have the SHA-256 `{digest}`"
+    return "a local one"
+
+
+def _arguments(asked: Config, config: Config) -> list[str]:
+    public = {"encoder.path": config.encoder.get("path")}
+    public |= {"tokenizer.path": config.tokenizer.path, "data.hub": config.data.hub}
+    arguments = []
+    for argument in arguments_of(asked, _LEFT_OUT):
+        key, _, value = argument.partition("=")
+        is_text = key.startswith("data.") and isinstance(config.data.columns.get(key[5:]), str)
+        is_plain = _PLAIN.fullmatch(value) and not (
+            is_text or key.endswith(("label", "prefix", "add"))
+        )
+        is_public = key in _FROM_THE_HUB and not _is_local(public[key] or "")
+        if not (is_plain or is_public or key in GROUPS or _NAMED_BY_PLAIT.fullmatch(key)):
+            value = key.upper().replace(".", "_")
+        arguments.append(f"{key}={value}")
+    revision = config.encoder.get("revision")
+    return [*arguments, f"encoder.revision={revision}"] if revision else arguments
+
+
+def _listed(facts: dict[str, str]) -> str:
+    return "\n".join(f"- **{name}:** {fact}" for name, fact in facts.items())
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -1,0 +1,1 @@
+"""What the tasks do before and after their networks. Nothing here imports torch."""
