@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 import numpy as np
 
@@ -43,20 +44,20 @@ def export_as_the_peer(folder: Path) -> None:
                 folder, attn_implementation="eager"
             )
 
-        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-            bias = (1.0 - mask[:, None, None, :].float()) * -10000.0  # the form that it fuses
-            return self.model(ids, bias, token_type_ids=ids * 0).logits
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> Any:
+            return self.model(ids, mask, token_type_ids=segments).logits
 
-    names, ids = ["input_ids", "attention_mask"], torch.ones(2, 9, dtype=torch.long)
+    names, ids = ["input_ids", "attention_mask", "token_type_ids"], torch.ones(2, 9).long()
+    inputs = ids, ids.tril(5), ids * 0
     model, axes = Logits().eval(), {name: {0: "batch", 1: "time"} for name in names}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         options = {"input_names": names, "dynamic_axes": axes, "opset_version": 17}
-        torch.onnx.export(model, (ids, ids.clone()), folder / "plain.onnx", dynamo=False, **options)
+        torch.onnx.export(model, inputs, folder / "plain.onnx", dynamo=False, **options)
     sizes = model.model.config.num_attention_heads, model.model.config.hidden_size
     fused = optimize_model(str(folder / "plain.onnx"), "bert", *sizes)
-    counts = {name: n for name, n in fused.get_fused_operator_statistics().items() if n}
-    print(f"The peer's graph has these fused operators: {counts}", file=sys.stderr)
+    if not fused.is_fully_optimized():
+        print("The peer's optimiser left part of its graph unfused, which slows it.", flush=True)
     quantize_dynamic(fused.model, folder / "int8.onnx", extra_options={"DefaultTensorType": 1})
 
 
@@ -74,10 +75,11 @@ def peer_onnx(folder: Path) -> Classify:
         order, found = sorted(range(len(ids)), key=lambda place: len(ids[place])), {}
         for start in range(0, len(order), BATCH):
             places = order[start : start + BATCH]
-            padded, mask = np.zeros((2, len(places), len(ids[places[-1]])), np.int64)
+            padded, mask, segments = np.zeros((3, len(places), len(ids[places[-1]])), np.int64)
             for row, place in enumerate(places):
                 padded[row, : len(ids[place])], mask[row, : len(ids[place])] = ids[place], 1
-            (logits,) = session.run(None, {"input_ids": padded, "attention_mask": mask})
+            inputs = {"input_ids": padded, "attention_mask": mask, "token_type_ids": segments}
+            (logits,) = session.run(None, inputs)
             found.update(zip(places, logits.argmax(1).tolist(), strict=True))
         return [labels[str(found[place])] for place in range(len(ids))]
 

@@ -12,7 +12,6 @@ import plait
 from helpers import SEARCH_TASKS, TASKS, sentences, train, untrained_model, write
 from plait.checks.encoder import perturbed
 from plait.interop.onnx_graph import check_graph, write_graph
-from plait.run import onnx_export
 
 PREDICTING = [task for task in TASKS + SEARCH_TASKS if task not in ("lm", "embedding")]
 ENCODERS = [
@@ -171,21 +170,24 @@ def test_a_graph_that_kept_the_traced_shape_is_not_written(register, corpora, cl
 
 
 @pytest.mark.parametrize(
-    "case", [("bert", "mlm"), ("lstm", "classification"), ("bert", "embedding")]
+    "case", [("bert", "mlm"), ("transformers", "classification"), ("bert", "embedding")]
 )
 def test_int8_is_smaller_and_says_what_it_scores(case, trained, exported, cli, monkeypatch):
-    monkeypatch.setattr("plait.interop.onnx_graph.LEAST_TABLE", 50)
+    monkeypatch.setattr("plait.interop.onnx_int8.LEAST_TABLE", 50)
     output = cli("export", trained(*case).run_dir, "out", "--format=onnx", "--int8")
     assert "On 5 rows" in output.err and "in int8" in output.err, output.err
     small, whole = (Path(each, "model.onnx").stat().st_size for each in ("out", exported(*case)))
     assert small < 0.7 * whole
     assert "in int8" in Path("out/README.md").read_text()
+    if case[1] != "mlm":
+        vectors = [plait.load(each).embed(TEXTS) for each in ("out", exported(*case))]
+        assert 0 < np.abs(vectors[0] - vectors[1]).max() < 0.1
 
 
 def test_a_clear_loss_in_int8_is_refused(corpora, cli, monkeypatch):
     import onnx
 
-    def spoil(path):
+    def spoil(path, examples):
         graph = onnx.load(path)
         for each in graph.graph.initializer:
             if "embedding.weight" in each.name:
@@ -195,7 +197,7 @@ def test_a_clear_loss_in_int8_is_refused(corpora, cli, monkeypatch):
     run = train("encoder=bert", *corpora["classification"], "trainer.max_steps=60", "optim.lr=3e-3")
     rows = corpora["classification"][1].replace("train=", "test=")
     assert cli("export", run.run_dir, "out", "--int8").refuses("--format onnx")
-    monkeypatch.setattr(onnx_export, "quantise", spoil)
+    monkeypatch.setattr("plait.interop.onnx_int8.quantise", spoil)
     output = cli("export", run.run_dir, "out", "--format=onnx", "--int8", rows)
     assert output.refuses("On 65 rows", "1.0000 in float32", "clear loss")
     assert not Path("out").exists()

@@ -32,6 +32,20 @@ def is_onnx_folder(name: str | Path) -> bool:
     return os.path.isfile(os.path.join(os.path.expanduser(name), DESCRIPTION))  # noqa: PTH111, PTH113, PTH118 (Path raises on odd names)
 
 
+def as_feed(examples: Sequence[Example], pad_id: int) -> tuple[NDArray[np.int64], ...]:
+    """An array for each of INPUTS."""
+    time = max(len(each["ids"]) for each in examples)
+    ids, mask, segments = np.zeros((3, len(examples), time), np.int64)
+    ids += pad_id
+    positions: list[int] = []
+    for row, each in enumerate(examples):
+        length = len(each["ids"])
+        ids[row, :length], mask[row, :length] = each["ids"], 1
+        segments[row, :length] = each.get("segments", 0)
+        positions += [row * time + column for column in each.get("columns", ())]
+    return ids, mask, segments, np.array(positions, np.int64)
+
+
 class Graph:
     def __init__(self, path: Path, device: str | None = None) -> None:
         try:
@@ -60,16 +74,7 @@ class Graph:
 
     def network(self, output: str, pad_id: int, batch_size: int) -> Network:
         def run(examples: list[Example]) -> NDArray[Any]:
-            time = max(len(each["ids"]) for each in examples)
-            ids, mask, segments = np.zeros((3, len(examples), time), np.int64)
-            ids += pad_id
-            positions: list[int] = []
-            for row, each in enumerate(examples):
-                length = len(each["ids"])
-                ids[row, :length], mask[row, :length] = each["ids"], 1
-                segments[row, :length] = each.get("segments", 0)
-                positions += [row * time + column for column in each.get("columns", ())]
-            return self.run([output], ids, mask, segments, np.array(positions, np.int64))[0]
+            return self.run([output], *as_feed(examples, pad_id))[0]
 
         return in_batches(run, batch_size, LEAST_FILL)
 

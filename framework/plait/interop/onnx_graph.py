@@ -1,6 +1,5 @@
-"""Tracing a model into an ONNX graph, checking that against the model, and quantising it."""
+"""Tracing a model into an ONNX graph, and checking that against the model."""
 
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from plait.model.model import Model
 OPSET = 20  # the first with Gelu
 TOLERANCE = 1e-4  # of an output's largest value, or of 1
 LONGEST_CHECKED = 520
-LEAST_TABLE = 1000  # rows of an embedding table that is worth quantising
 READS_TOKENS = (HeadKind.TOKEN, HeadKind.SPAN, HeadKind.VOCABULARY)
 
 
@@ -118,56 +116,3 @@ def check_graph(model: Model, path: Path) -> float:
             require(difference <= TOLERANCE, f"{refusal} (they differ by {difference:.1e}).")
             largest = max(largest, difference)
     return largest
-
-
-def quantise(path: Path) -> None:
-    """The encoder's weights become 8 bits in place, with a scale for each unit. The head stays."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    graph = onnx.load(path)
-    _quantise_tables(graph.graph)
-    in_head = [node.name for node in graph.graph.node if "/head/" in node.name]
-    logging.disable(logging.WARNING)  # it advises a preparation that is for static quantising
-    try:
-        quantize_dynamic(
-            graph,
-            path,
-            op_types_to_quantize=["MatMul", "LSTM"],
-            per_channel=True,
-            reduce_range=True,  # or products overflow on processors without VNNI
-            nodes_to_exclude=[*in_head, *(f"{name}_MatMul" for name in in_head)],
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-        )
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def _quantise_tables(graph: Any) -> None:
-    """Each token's embedding gets a scale of its own. ONNX Runtime would give a table one."""
-    from onnx import TensorProto, helper, numpy_helper
-
-    tables = {each.name: each for each in graph.initializer if each.dims[:1] >= [LEAST_TABLE]}
-    nodes = []
-    for node in graph.node:
-        if node.op_type != "Gather" or node.input[0] not in tables:
-            nodes.append(node)
-            continue
-        (name, ids), (output,) = node.input, node.output
-        values = numpy_helper.to_array(tables[name])
-        scales = np.abs(values).max(-1, keepdims=True).clip(1e-12) / np.float32(127)
-        for part, own in (("units", np.round(values / scales).astype(np.int8)), ("scale", scales)):
-            graph.initializer.append(numpy_helper.from_array(own, f"{output}_all_{part}"))
-            nodes.append(
-                helper.make_node("Gather", [f"{output}_all_{part}", ids], [f"{output}_{part}"])
-            )
-        nodes.append(
-            helper.make_node("Cast", [f"{output}_units"], [f"{output}_float"], to=TensorProto.FLOAT)
-        )
-        nodes.append(helper.make_node("Mul", [f"{output}_float", f"{output}_scale"], [output]))
-    used = {name for node in nodes for name in node.input}
-    kept = [each for each in graph.initializer if each.name in used]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    graph.ClearField("initializer")
-    graph.initializer.extend(kept)

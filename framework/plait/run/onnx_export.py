@@ -19,7 +19,7 @@ from plait.engine.scoring import score
 from plait.errors import counted, require
 from plait.files import new_folder, require_new_folder, write_json, write_text
 from plait.interop import onnx_folder as layout
-from plait.interop.onnx_graph import READS_TOKENS, check_graph, quantise, write_graph
+from plait.interop.onnx_graph import READS_TOKENS, check_graph, write_graph
 from plait.interop.onnx_scoring import open_for_scoring, scoring_tensors
 from plait.model.model import Model
 from plait.model.predictor import Predictor
@@ -31,6 +31,7 @@ from plait.run.resuming import saved_config
 MOST_BYTES = 2**31  # of a graph in one file
 CLEAR_LOSS, LUCKY_ROWS = 0.01, 2  # a point, and what so many rows weigh in the score
 BATCH_TOKENS = 2048
+SAMPLE = 50  # examples from which quantising learns the sizes of the activations
 
 
 def export_onnx(model: Model, name: str, target: Path, int8: bool, config: Config) -> None:
@@ -115,9 +116,13 @@ def _scores(folder: Path, examples: Examples, config: Config) -> dict[str, Any]:
 
 def _quantised(model: Model, name: str, folder: Path, split: Split, config: Config) -> str:
     """Returns the two scores, as a sentence."""
+    from plait.interop.onnx_int8 import quantise  # which needs the extra
+
     examples = prepare_examples(split, model.task)
     before = _scores(folder, examples, config)
-    quantise(folder / layout.GRAPH)
+    quantise(
+        folder / layout.GRAPH, examples.take(range(0, len(examples), 1 + len(examples) // SAMPLE))
+    )
     after = _scores(folder, examples, config)
     run = RunFolder.of_model(name)
     chosen = saved_config(run).monitor if run.config.is_file() else None
