@@ -93,7 +93,7 @@ def hydra_overrides(hydra: Hydra, request: Request) -> list[str]:
             rewritten.append(override)
         elif (key, value) == ("adapter", "null"):
             rewritten.append("adapter=none")
-        elif options := hydra.config_loader.get_group_options(key):
+        elif _could_be_group(key) and (options := hydra.config_loader.get_group_options(key)):
             if key in GROUPS and value not in options:
                 explain_failure(value)
                 raise PlaitError(f"There is no {key} called {value}. {suggest(value, options)}")
@@ -101,6 +101,11 @@ def hydra_overrides(hydra: Hydra, request: Request) -> list[str]:
         else:
             rewritten.append(f"++{key}={value}")
     return rewritten
+
+
+def _could_be_group(key: str) -> bool:
+    """Asking Hydra takes some milliseconds for each key."""
+    return key in GROUPS or not ("." in key or key in names_of(Config))
 
 
 @contextmanager
