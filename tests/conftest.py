@@ -34,6 +34,17 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / ".datasets"))
 
 
+@pytest.fixture(autouse=True)
+def unrendered(request, monkeypatch):
+    """Rendering a short run's pictures takes longer than training it. Those marked `draws` do."""
+
+    def save(figure, file, **_):
+        file.write(b"unrendered")
+
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+
+
 @pytest.fixture(scope="session")
 def corpora(tmp_path_factory):
     """Overrides that name a small made-up corpus, for each task."""

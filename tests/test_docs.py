@@ -39,6 +39,7 @@ def stand_ins(monkeypatch):
     monkeypatch.setattr("plait.data.corpus.SAMPLE_FOLDER", Path.cwd())
 
 
+@pytest.mark.draws
 @pytest.mark.usefixtures("stand_ins")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_run(page, cli):

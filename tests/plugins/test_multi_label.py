@@ -194,6 +194,7 @@ def test_thresholds_come_from_validation_alone_and_travel_with_the_model(corpora
     assert plait.load("out").model.head.thresholds.tolist() == [0.5] * 3
 
 
+@pytest.mark.draws
 def test_it_learns_and_predicts_labels_by_falling_score(trained, cli):
     run = trained("gru", "multi_label", *LEARN, "encoder.pooler=mean").run_dir
     (line,) = cli("predict", run, "the old cat is here").lines

@@ -245,6 +245,7 @@ def test_no_run_overwrites_another(corpora, cli):
     )
 
 
+@pytest.mark.draws
 def test_labels_that_look_like_markup_stay_text(cli):
     labels = ["$\\frac$", "[/red]", "${oc.env:HOME}", "好评"]
     write(

@@ -49,6 +49,7 @@ def test_a_grid_on_two_devices_equals_its_runs_alone(corpora, cli):
         )
 
 
+@pytest.mark.draws
 def test_a_killed_search_continues_and_its_best_can_be_rerun(corpora, cli):
     command = [
         "train",
