@@ -21,6 +21,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def run_python(page):
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
 @pytest.fixture
 def stand_ins(monkeypatch):
     """The files that the docs name, and a small sample in place of the embedded one."""
@@ -45,6 +50,8 @@ def stand_ins(monkeypatch):
 def test_a_pages_commands_run(page, cli):
     lines = [line for block in blocks(page, "bash") for line in block.splitlines()]
     assert lines
+    if page.name == "deploy.md":  # which trains in Python, and exports from the command line
+        run_python(page)
     for number, line in enumerate(lines):
         program, *arguments = shlex.split(line.replace("python train.py", "plait train"), True)
         assert program == "plait"
@@ -52,9 +59,8 @@ def test_a_pages_commands_run(page, cli):
             arguments.append(f"trainer.max_steps={2 + number}")
         output = cli(*arguments)
         assert output.status == 0, f"{line}\n{output.err}"
-    if page.name not in ("plugins.md", "tasks.md"):  # their plugins are tested as plugins
-        for code in blocks(page, "python"):
-            exec(code, {})
+    if page.name not in ("deploy.md", "plugins.md", "tasks.md"):  # the last two hold plugins
+        run_python(page)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
