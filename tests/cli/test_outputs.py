@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -140,3 +141,12 @@ def test_a_long_job_shows_its_progress(run, cli, monkeypatch):
     monkeypatch.setattr(outputs, "SECONDS_BETWEEN_LINES", 0)
     output = cli("predict", run, "--input", write("a.txt", "cat\nsoup\n"))
     assert (len(output.lines), "2 rows, " in output.err) == (2, True)
+
+
+def test_a_library_that_is_not_installed_is_named(run, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    output = cli("predict", run, *TEXTS, "--output", "answers.parquet")
+    assert output.status == 1
+    assert "pyarrow.parquet" in output.err
+    assert "Traceback" not in output.err
+    assert not Path("answers.parquet").exists()

@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # as in `plait data ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except ModuleNotFoundError as error:  # as where only ONNX Runtime's needs are installed
+        _fail(f"{error}. Install it, or Plait with all that it depends on.", 1)
     except OSError as error:
         _fail(f"{error}." if error.errno else traceback.format_exc(), 1)
     except Exception as error:
