@@ -184,6 +184,16 @@ def test_int8_is_smaller_and_says_what_it_scores(case, trained, exported, cli, m
         assert 0 < np.abs(vectors[0] - vectors[1]).max() < 0.1
 
 
+def test_int8_is_judged_on_a_model_that_has_not_learned_the_rows(corpora, cli):
+    run = train("encoder=bert", *corpora["classification"][:2], "refit=true")
+    output = cli("export", run.run_dir, "out", "--format=onnx", "--int8")
+    rows, accuracy = (run.metrics["validation"][key] for key in ("rows", "accuracy"))
+    verdict = f"For that, on {rows} rows, accuracy is {accuracy:.4f} in float32"
+    assert verdict in Path("out/README.md").read_text(), output.err
+    output = cli("export", run.run_dir / "scored_model", "other", "--format=onnx", "--int8")
+    assert "in int8" in output.err and "has learned" not in output.err
+
+
 def test_a_clear_loss_in_int8_is_refused(corpora, cli, monkeypatch):
     import onnx
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import plait
 from helpers import sentences, train, write
+from plait.run.card import exported_card
 
 
 @pytest.mark.parametrize("form", ["transformers", "sentence_transformers", "onnx"])
@@ -33,3 +35,18 @@ def test_a_model_with_no_run_gets_a_short_card(trained, cli):
     assert cli("export", "first", "second", "--format=onnx").status == 0
     card = Path("second/README.md").read_text()
     assert "A bert model for classification" in card and "first" not in card
+
+
+def test_the_users_own_notes_are_neither_replaced_nor_exported(corpora, cli):
+    run = train("encoder=bert", *corpora["classification"], "trainer.max_steps=2")
+    notes = run.run_dir / "README.md"
+    notes.write_text("My secret notes")
+    assert cli("train", f"resume={run.run_dir}", "trainer.max_steps=3").status == 0
+    assert notes.read_text() == "My secret notes"
+    assert cli("export", run.run_dir, "out").status == 0
+    assert "secret" not in Path("out/README.md").read_text()
+
+
+def test_the_card_of_a_published_model_has_the_revision_that_was_asked_for(trained):
+    model = plait.load(trained("bert", "classification")).model
+    assert "at revision `abc123`" in exported_card(model, "some/model", "abc123", "ONNX")

@@ -40,9 +40,9 @@ def export(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     config = with_values(config, {"data.test": config.data.test or config.data.validation})
     model, target = open_model(options.model, options.revision), options.out_dir.expanduser()
     if options.format == "onnx":
-        export_onnx(model, options.model, target, options.int8, config)
+        export_onnx(model, options.model, options.revision, target, options.int8, config)
     else:
         form = options.format or FORMATS[model.head_kind is HeadKind.VECTOR]
-        card = exported_card(model, options.model, form.replace("_", "-"))
+        card = exported_card(model, options.model, options.revision, form.replace("_", "-"))
         export_model(model, target, options.format, card)
     say(f"Exported to {options.out_dir}")

@@ -14,11 +14,13 @@ from plait.console import command
 from plait.engine.folder import RunFolder
 from plait.engine.plan import Plan
 from plait.errors import counted
+from plait.files import write_text
 from plait.interop.opening import find_model
 from plait.model.model import Model
 from plait.run.scores_table import score_table, splits_of
 
 CARD = "README.md"
+_MARK = "tags: [plait]"
 _LEFT_OUT = re.compile(r"(callbacks|loggers)\b.*|task\.class_weights\..*|encoder\.revision")
 _PLAIN = re.compile(r"true|false|null|[-+\d.e,\[\]]+")
 _NAMED_BY_PLAIT = re.compile(
@@ -28,7 +30,18 @@ _NAMED_BY_PLAIT = re.compile(
 _FROM_THE_HUB = ("encoder.path", "tokenizer.path", "data.hub")  # unless they are local
 
 
-def run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
+def _is_card(path: Path) -> bool:
+    """Any other file of that name holds the user's own notes."""
+    return path.is_file() and _MARK.encode() in path.read_bytes().splitlines()[:4]
+
+
+def write_card(folder: RunFolder, asked: Config, plan: Plan, metrics: dict[str, Any]) -> None:
+    path = folder.path / CARD
+    if _is_card(path) or not path.exists():
+        write_text(path, _run_card(asked, plan, metrics))
+
+
+def _run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
     config, model = plan.config, plan.model
     path = config.encoder.get("path") if config.is_pretrained else None
     facts = _facts(model) | {"Base model": _base(path, config.encoder.get("revision"))}
@@ -63,21 +76,23 @@ def run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
     )
 
 
-def exported_card(model: Model, name: str, form: str, facts: Sequence[str] = ()) -> str:
+def exported_card(
+    model: Model, name: str, revision: str | None, form: str, facts: Sequence[str] = ()
+) -> str:
     """The card of the model's run, if it has finished, and how this copy was made."""
     folder = RunFolder.of_model(name)
-    if folder.metrics.is_file() and (folder.path / CARD).is_file():
+    if folder.metrics.is_file() and _is_card(folder.path / CARD):
         card = (folder.path / CARD).read_text(encoding="utf-8")
     else:
         is_local = Path(name).expanduser().exists()
-        source = _base(str(Path(name).expanduser().absolute()) if is_local else name, None)
+        source = _base(str(Path(name).expanduser().absolute()) if is_local else name, revision)
         card = _page(model, None if is_local else name, _listed(_facts(model) | {"Source": source}))
     weights = " It is of scored_model/." if Path(name).name == folder.scored_model.name else ""
     return f"{card}\n## This copy\n\n{' '.join([f'Exported for {form}.{weights}', *facts])}\n"
 
 
 def _page(model: Model, base: str | None, *parts: str) -> str:
-    header = ["---", *([f"base_model: {base}"] if base else []), "tags: [plait]", "---"]
+    header = ["---", *([f"base_model: {base}"] if base else []), _MARK, "---"]
     task = f" for {model.task.name}" if model.blueprint.task else ""
     title = f"# A {model.encoder.name} model{task}"
     return "\n\n".join(filter(None, ["\n".join(header), title, *parts])) + "\n"

@@ -11,11 +11,11 @@ from plait.engine.divergence import require_finite, require_near_baseline
 from plait.engine.module import Module
 from plait.engine.plan import Plan
 from plait.engine.scoring import Scored, score
-from plait.files import write_json, write_text
+from plait.files import write_json
 from plait.model.folder import load_weights
 from plait.run.advice import advise
 from plait.run.baseline import START, has_linear_baseline, linear_scores, prefixed, rival_scores
-from plait.run.card import CARD, run_card
+from plait.run.card import write_card
 from plait.run.predictions import write_predictions
 from plait.run.refit import is_refitted, refit, undo_refit
 from plait.run.report import print_report, write_report
@@ -78,7 +78,7 @@ def finish(asked: Config, plan: Plan, module: Module, best: BestModel, forward: 
                 metrics[name] |= rival_scores(task, plan.corpus.splits[name])
         advice = advise(asked, plan, metrics)
         write_report(folder, plan, state, metrics, review, advice)
-        write_text(folder.path / CARD, run_card(asked, plan, metrics))
+        write_card(folder, asked, plan, metrics)
         write_json(folder.metrics, metrics)
         print_report(folder, plan, metrics, advice)
 

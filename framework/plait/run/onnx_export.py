@@ -1,6 +1,7 @@
 """Writing an ONNX folder, which appears only once it has been checked against its model."""
 
 import importlib.util
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from plait.files import new_folder, require_new_folder, write_json, write_text
 from plait.interop import onnx_folder as layout
 from plait.interop.onnx_graph import READS_TOKENS, check_graph, write_graph
 from plait.interop.onnx_scoring import open_for_scoring, scoring_tensors
+from plait.interop.opening import open_model
 from plait.model.model import Model
 from plait.model.predictor import Predictor
 from plait.model.weights import write_tensors
@@ -34,24 +36,44 @@ BATCH_TOKENS = 2048
 SAMPLE = 50  # examples from which quantising learns the sizes of the activations
 
 
-def export_onnx(model: Model, name: str, target: Path, int8: bool, config: Config) -> None:
+def export_onnx(
+    model: Model, name: str, revision: str | None, target: Path, int8: bool, config: Config
+) -> None:
     """`config.data.test` may name the rows on which int8 is judged."""
     require(importlib.util.find_spec("onnx"), layout.INSTALL)
     _require_exportable(Predictor(model, name))
     require_new_folder(target)
     split = _held_out(Predictor(model, name), config) if int8 else None
     with new_folder(target.resolve()) as folder:
-        write_graph(model, folder / layout.GRAPH)
-        difference = check_graph(model, folder / layout.GRAPH)
-        facts = [f"In float32, the graph gave the model's outputs within {difference:.0e}."]
-        write_json(folder / layout.DESCRIPTION, _description(model))
-        write_text(folder / "tokenizer.json", model.tokenizer.definition)
-        write_tensors(folder / layout.SCORING, scoring_tensors(model), {"format": "pt"})
+        facts = [_write_checked(model, folder)]
         say(facts[0])
         if split:
             facts.append(_quantised(model, name, folder, split, config))
+        if split and not config.data.test and (earlier := _before_refit(name)):
+            facts.append(f"This model has learned those rows, and {earlier.name}/ has not.")
+            say(facts[-1])
+            with tempfile.TemporaryDirectory() as scratch:
+                scored = open_model(str(earlier))
+                _write_checked(scored, Path(scratch))
+                facts.append(_quantised(scored, name, Path(scratch), split, config, "For that, on"))
         form = "ONNX, with 8-bit weights" if int8 else "ONNX"
-        write_text(folder / CARD, exported_card(model, name, form, facts))
+        write_text(folder / CARD, exported_card(model, name, revision, form, facts))
+
+
+def _write_checked(model: Model, folder: Path) -> str:
+    """Returns what the check found, as a sentence."""
+    write_graph(model, folder / layout.GRAPH)
+    difference = check_graph(model, folder / layout.GRAPH)
+    write_json(folder / layout.DESCRIPTION, _description(model))
+    write_text(folder / "tokenizer.json", model.tokenizer.definition)
+    write_tensors(folder / layout.SCORING, scoring_tensors(model), {"format": "pt"})
+    return f"In float32, the graph gave the model's outputs within {difference:.0e}."
+
+
+def _before_refit(name: str) -> Path | None:
+    """Rows that a model has learned by heart would hide a loss."""
+    scored = RunFolder.of_model(name).scored_model
+    return scored if scored.exists() and not scored.samefile(Path(name).expanduser()) else None
 
 
 def _require_exportable(predictor: Predictor) -> None:
@@ -104,8 +126,6 @@ def _held_out(predictor: Predictor, config: Config) -> Split:
         "Name some, with data.test=FILE.",
     )
     assert corpus
-    if RunFolder.of_model(predictor.name).scored_model.exists():
-        say("model/ has since learned its held-out rows, so data.test=FILE would judge it better.")
     return corpus.splits["validation"]
 
 
@@ -114,7 +134,9 @@ def _scores(folder: Path, examples: Examples, config: Config) -> dict[str, Any]:
     return score(open_for_scoring(folder), examples, World(torch.device("cpu")), config).metrics
 
 
-def _quantised(model: Model, name: str, folder: Path, split: Split, config: Config) -> str:
+def _quantised(
+    model: Model, name: str, folder: Path, split: Split, config: Config, lead: str = "On"
+) -> str:
     """Returns the two scores, as a sentence."""
     from plait.interop.onnx_int8 import quantise  # which needs the extra
 
@@ -131,7 +153,8 @@ def _quantised(model: Model, name: str, folder: Path, split: Split, config: Conf
     own, other = before[metric], after[metric]
     shown = "undefined" if other is None else f"{other:.4f}"
     found = (
-        f"On {counted(split.rows, 'row')}, {metric} is {own:.4f} in float32 and {shown} in int8."
+        f"{lead} {counted(split.rows, 'row')}, {metric} is {own:.4f} in float32 and {shown} in "
+        "int8."
     )
     if is_minimised(model.task, metric):
         is_kept = other is not None and other - own <= 2 * CLEAR_LOSS * max(abs(own), 0.5)
