@@ -150,3 +150,26 @@ def test_a_library_that_is_not_installed_is_named(run, cli, monkeypatch):
     assert "pyarrow.parquet" in output.err
     assert "Traceback" not in output.err
     assert not Path("answers.parquet").exists()
+
+
+def test_an_earlier_output_keeps_all_of_its_columns(run, cli):
+    write("first.csv", "input_label,label,text\ntrue,guessed,the cat\n")
+    (line,) = cli("predict", run, "--input=first.csv", "--keep=*", "data.text=text").lines
+    assert (line["input_label"], line["input_input_label"]) == ("true", "guessed")
+
+
+def test_a_key_that_comes_late_is_not_dropped_in_silence(run, cli):
+    write("late.jsonl", '{"text": "cat"}\n' * 3000 + '{"text": "soup", "id": 4}\n')
+    output = cli("predict", run, "--input=late.jsonl", "--keep=*", "--output=out.csv")
+    assert output.refuses("line 3001", "no id")
+
+
+def test_input_with_no_text_at_all_is_refused(run, cli):
+    write("blank.csv", "id,text\n1,\n2,\n")
+    assert cli("encode", run, "--input=blank.csv", "--output=out.npy").refuses("is blank")
+    assert not Path("out.npy").exists()
+
+
+def test_a_switch_can_be_turned_off(run, cli):
+    (line,) = cli("predict", run, "--probabilities", "no", "the cat").lines
+    assert "probabilities" not in line

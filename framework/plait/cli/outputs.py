@@ -75,15 +75,23 @@ def beside_inputs(
                 yield row
 
     def joined(kept: Mapping[str, Any], found: Line) -> Line:
-        taken = {*found, *flattened(found)} if kept else ()
-        return {f"input_{key}" if key in taken else key: n for key, n in kept.items()} | found
+        answered, line = {*found, *flattened(found)} if kept else (), {}
+        for key, cell in kept.items():
+            name = key
+            while name in answered or name in line or (name != key and name in kept):
+                name = f"input_{name}"
+            line[name] = cell
+        return line | found
 
-    found: Line = {}
+    found: Line | None = None
     for found in answer(rows()):
         while not waiting[0][0]:
             yield _blank(joined(waiting.popleft()[1], found), found)
         yield joined(waiting.popleft()[1], found)
-    yield from (_blank(joined(kept, found), found) for _, kept in waiting)
+    for _, kept in waiting:
+        if found is None:
+            raise PlaitError("Every row of the input is blank. Is the text in another column?")
+        yield _blank(joined(kept, found), found)
 
 
 def _blank(line: Line, answer: Line) -> Line:
@@ -159,10 +167,14 @@ def _write_parquet(path: Path, chunks: Chunks) -> None:
         with replacing(path) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for chunk in chunks():
                 writer.write_table(pa.Table.from_pylist(chunk, schema))
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+    except (
+        pa.ArrowInvalid,
+        pa.ArrowTypeError,
+        pa.ArrowNotImplementedError,
+        OverflowError,
+    ) as error:
         raise PlaitError(
-            f"Parquet needs one type in each column, and a kept one has several ({error}). Write "
-            ".jsonl or .csv."
+            f"Parquet needs one plain type in each kept column ({error}). Write .jsonl or .csv."
         ) from None
 
 

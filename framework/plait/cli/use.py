@@ -29,6 +29,7 @@ from plait.sources.shards import file_shards
 from plait.speed import collector_paused
 
 TASK_OPTION = "task."
+TRUTH = re.compile("true|false|yes|no|on|off|0|1", re.IGNORECASE)
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -104,11 +105,11 @@ def _flag(name: str) -> str:
 
 
 def _with_values(arguments: list[str], kinds: Sequence[Any]) -> list[str]:
-    """A switch such as --probabilities means true, unless true or false follows it."""
+    """A switch such as --probabilities means true, unless a word for true or false follows it."""
     fields = [field for kind in kinds for field in dataclasses.fields(kind.Options)]
     switches = {_flag(field.name) for field in fields if field.default is False}
     return [
-        f"{own}=true" if own in switches and not re.fullmatch("(?i)true|false", after) else own
+        f"{own}=true" if own in switches and not TRUTH.fullmatch(after) else own
         for own, after in zip(arguments, [*arguments[1:], ""], strict=False)
     ]
 

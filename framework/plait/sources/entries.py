@@ -11,7 +11,7 @@ from plait.contract.column_names import simplify
 from plait.contract.field import Cell, Field, Fields, as_text
 from plait.contract.rows import Row
 from plait.contract.saved_lists import saved_list
-from plait.errors import PlaitError, counted, listing, require
+from plait.errors import PlaitError, listing, require
 from plait.sources.added_columns import nested_columns, with_columns
 from plait.sources.arranging import arranged_columns
 from plait.sources.columns import choose_columns
@@ -127,7 +127,7 @@ def _carried(source: str, table: Table, reading: Reading) -> dict[str, int]:
         ]
         require(
             len(found) == 1 or name == "*",
-            f"{source} has {counted(len(found), 'column')} called {name}, so that cannot be kept. "
+            f"{source} has {len(found) or 'no'} columns called {name}, so that cannot be kept. "
             f"Its columns are {listing(table.names, 40)}.",
         )
         for place in found:

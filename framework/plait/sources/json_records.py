@@ -50,10 +50,16 @@ def read_json_records(path: Path, reading: Reading) -> Table:
         return table_from_grid(str(path), grid, reading)
     objects = [_as_object(path, line, value) for line, value in sample]
     names = list({simplify(key): key for each in objects[::-1] for key in each}.values())
+    known = set(map(simplify, names))
 
     def records() -> Iterator[Record]:
         for line, value in values:
             fields = _as_object(path, line, value)
+            if "*" in reading.keep and (late := [n for n in fields if simplify(n) not in known]):
+                raise PlaitError(
+                    f"{path}, {unit} {line}: the first records have no {late[0]}, so '*' would "
+                    "lose it. Give the first one that key, as null, or name the columns to keep."
+                )
             if any(name not in fields for name in names):
                 spelled = {simplify(key): each for key, each in fields.items()}
                 fields = {name: fields.get(name, spelled.get(simplify(name))) for name in names}
