@@ -63,6 +63,10 @@ class Task(ABC):
 
     def __init_subclass__(cls) -> None:
         if cls.pipeline and "pipeline" in vars(cls):
+            require(
+                not {"fields", "Options"} & vars(cls).keys(),
+                f"{cls.__name__} has a pipeline, so declare its fields and Options there.",
+            )
             cls.fields, cls.Options = cls.pipeline.fields, cls.pipeline.Options  # type: ignore[misc,assignment]
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
