@@ -1,6 +1,7 @@
 """Training, scoring and predicting from Python, on tables in memory."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -156,3 +157,41 @@ finally:
 def test_every_public_name_is_there():
     assert all(getattr(plait, name) is not None for name in plait.__all__)
     assert sorted(plait.__all__) == sorted(plait._MODULES)
+
+
+def test_answers_keep_their_rows_when_they_are_sorted(from_file):
+    table = pandas.DataFrame({"text": ["the cat", None, "old soup"]}, index=[7, 3, 5])
+    answers = plait.predict(from_file, table)
+    expected = answers.to_pandas()
+    answers.reverse()
+    pandas.testing.assert_frame_equal(answers.to_pandas(), expected[::-1])
+
+
+def test_a_blank_record_is_a_blank_row(from_file):
+    answers = plait.predict(from_file, [{"text": "the cat"}, {"text": None}, {"text": " "}])
+    assert list(map(bool, answers)) == [True, False, False]
+
+
+def test_the_name_of_a_file_is_not_taken_for_a_text(from_file):
+    Path("new.csv").write_text("text\nthe cat\n")
+    with pytest.raises(plait.PlaitError, match="is a file"):
+        plait.predict(from_file, "new.csv")
+    assert len(plait.predict(from_file, ["new.csv"])) == 1
+
+
+@pytest.mark.parametrize("form", ["transformers", "onnx"])
+def test_a_loaded_model_is_scored_with_its_options_and_the_settings(form, from_file, cli):
+    assert cli("export", from_file.run_dir, "out", f"--format={form}").status == 0
+    settings = {"data.max_length": 5, "data.windows": False}
+    cut = plait.evaluate("out", ROWS, settings)["loss"]
+    assert cut != plait.evaluate("out", ROWS)["loss"]
+    assert cut == plait.evaluate(plait.load("out"), ROWS, settings)["loss"]
+    assert cut == plait.evaluate(plait.load("out", max_length=5, windows=False), ROWS)["loss"]
+
+
+def test_a_run_resumes_with_its_table_once_the_cache_is_gone(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
+    run = plait.train(SETTINGS, train=ROWS)
+    shutil.rmtree(tmp_path / "cache")
+    longer = plait.train({"resume": run.run_dir, "trainer.max_steps": 6}, train=ROWS)
+    assert longer.metrics["step"] == 6

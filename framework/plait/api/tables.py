@@ -36,6 +36,8 @@ def with_tables(overrides: list[str], tables: Mapping[str, Any]) -> Iterator[lis
             if path is not tables[name]:
                 message = message.replace(f"{path}, line", f"The {name} table, row")
                 message = message.replace(str(path), f"The {name} table")
+        if " table, row " in message:
+            message += " Rows are counted from 1, whatever the table's index."
         error.args = (message,)
         raise
 

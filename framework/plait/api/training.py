@@ -12,7 +12,6 @@ from plait.console import quiet_libraries
 from plait.engine.processes.world import joining, started_by_launcher
 from plait.errors import require
 from plait.model.answering import Answerer
-from plait.model.predictor import Predictor
 from plait.run.results import Result, Scores
 from plait.run.scores_table import score_rows
 from plait.run.start import start
@@ -51,12 +50,11 @@ def evaluate(
             config.trainer.devices == 1 or started_by_launcher(),
             "plait.evaluate runs in this process. For several devices, use the command.",
         )
-        if isinstance(model, Predictor):
-            predictor, home = model, model.device
+        if isinstance(model, Answerer):
+            predictor = evaluating.loaded_to_score(model, config.data)
         else:
-            name = model.name if isinstance(model, Answerer) else os.fspath(model)
-            predictor = evaluating.open_to_score(name, revision, config.data)
-            home = predictor.device
+            predictor = evaluating.open_to_score(os.fspath(model), revision, config.data)
+        home = predictor.device
         try:
             with quiet_libraries(), tuned_memory(), joining(config.trainer) as world:
                 found = evaluating.evaluate_model(predictor, request, config, world)

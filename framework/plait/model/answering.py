@@ -96,8 +96,8 @@ class Answerer(ABC):
             return rows_of(inputs, interface.input_fields)
         names = input_names(interface.input_fields)
         require(
-            set(columns or ()) <= set(names),
-            f"columns takes the fields of {self.name}, which are {listing(names)}.",
+            isinstance(columns or {}, Mapping) and set(columns or ()) <= set(names),
+            f"columns is a dict from the fields of {self.name}, which are {listing(names)}.",
         )
         data = DataConfig(columns={name: str(each) for name, each in (columns or {}).items()})
         pairs = self.pairs if predicting else bool(self.pairs)

@@ -56,6 +56,14 @@ def is_for_columns(inputs: Any, fields: Fields) -> bool:
     return is_records or is_table(inputs)
 
 
+def _is_missing(value: Any) -> bool:
+    """A dict is a table's row, which is missing if it is blank too."""
+    if isinstance(value, Mapping):
+        cells = [each.strip() if isinstance(each, str) else plain(each) for each in value.values()]
+        return bool(cells) and all(each in (None, "") for each in cells)
+    return not isinstance(value, Iterable) and plain(value) is None
+
+
 def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
     """A missing value, such as None, gives a row with no values."""
     kind, names = type(inputs).__name__, input_names(fields)
@@ -65,9 +73,9 @@ def rows_of(inputs: Inputs, fields: Fields) -> Iterator[Row]:
         not isinstance(inputs, set | frozenset),
         f"A {kind} has no order by which to match the answers to the texts. Give a list.",
     )
-    require(isinstance(inputs, Iterable), f"Give a text or a list of them, not a {kind}.")
+    require(isinstance(inputs, Iterable), f"Give a text, a list or a table, not a {kind}.")
     for number, each in enumerate([inputs] if isinstance(inputs, str) else inputs, 1):
-        if not isinstance(each, Iterable) and plain(each) is None:
+        if _is_missing(each):
             yield Row(fields, {})
             continue
         where = f"Input {number}"

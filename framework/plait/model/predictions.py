@@ -27,13 +27,21 @@ class Predictions(list[dict[str, Any]]):
 
     def __init__(self, predictions: Iterable[dict[str, Any]] = (), index: Any = None) -> None:
         super().__init__(predictions)
-        self._index = index
+        self._index, self._given = index, list(self)
 
     def to_pandas(self) -> Any:
         """With the index of the DataFrame or Series that they are of, so that the two join."""
         import pandas
 
-        return pandas.DataFrame(list(map(flattened, self)), index=self._index)
+        return pandas.DataFrame(list(map(flattened, self)), index=self._own_index())
+
+    def _own_index(self) -> Any:
+        """The list may have been sorted since. A table of words has more rows than answers."""
+        if self._index is None or len(self._index) != len(self._given):
+            return None
+        places = {id(each): place for place, each in enumerate(self._given)}
+        own = [places.get(id(each)) for each in self]
+        return None if None in own else self._index.take(own)
 
     def _repr_html_(self) -> str:
         return str(self.to_pandas()._repr_html_())

@@ -27,9 +27,10 @@ from plait.files import read_json
 from plait.interop.loading import load
 from plait.interop.onnx_folder import is_onnx_folder
 from plait.interop.onnx_scoring import open_for_scoring
+from plait.model.answering import Answerer
 from plait.model.precision import choose_precision, inference
 from plait.model.predictor import Predictor
-from plait.model.transfer import with_task
+from plait.model.transfer import with_length, with_task
 from plait.run.baseline import has_linear_baseline, linear_scores, rival_scores
 from plait.run.defaults import choose_micro_batch
 from plait.run.page import write_page
@@ -86,6 +87,21 @@ def open_to_score(name: str, revision: str | None, data: DataConfig) -> Predicto
         name, "cpu", revision=revision, max_length=data.max_length, windows=data.windows
     )
     return opened
+
+
+def loaded_to_score(loaded: Answerer, data: DataConfig) -> Predictor:
+    """With the options that it was loaded with, unless `data` has others."""
+    length, windows = data.max_length, data.windows
+    if isinstance(loaded, Predictor):
+        if length is None and windows is None:
+            return loaded
+        return Predictor(with_length(loaded.model, length, windows), loaded.name)
+    spec = loaded.interface.spec
+    if windows is None and loaded.interface.reads_windows:
+        windows = spec.windows
+    model = open_for_scoring(Path(loaded.name), length or spec.max_length, windows)
+    model.takes_pairs = loaded.pairs
+    return Predictor(model, loaded.name)
 
 
 def evaluate_model(
