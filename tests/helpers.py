@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -132,6 +133,20 @@ def last_weights(run_dir):
     return torch.load(Path(run_dir, "checkpoints", "last.ckpt"), "cpu", weights_only=True)[
         "weights"
     ]
+
+
+def assert_same(ours, theirs, tolerance=1e-4):
+    """Predictions, whose numbers may be rounded differently."""
+    if isinstance(ours, dict):
+        assert ours.keys() == theirs.keys()
+        ours, theirs = list(ours.values()), list(theirs.values())
+    if isinstance(ours, list):
+        for one, other in zip(ours, theirs, strict=True):
+            assert_same(one, other, tolerance)
+    elif isinstance(ours, float):
+        assert ours == pytest.approx(theirs, tolerance / 100, tolerance)
+    else:
+        assert ours == theirs
 
 
 def assert_same_weights(one, other, tolerance=0.0):

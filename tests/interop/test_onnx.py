@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import plait
-from helpers import SEARCH_TASKS, TASKS, sentences, train, untrained_model, write
+from helpers import SEARCH_TASKS, TASKS, assert_same, sentences, train, untrained_model, write
 from plait.checks.encoder import perturbed
 from plait.interop.onnx_graph import check_graph, write_graph
 
@@ -49,17 +49,6 @@ def test_every_encoders_graph_takes_any_shape(case, task):
 @pytest.mark.parametrize("pooling", plait.POOLINGS)
 def test_every_pooling_is_in_the_graph(pooling):
     assert graph_differs_by("bert", "embedding", f"task.pooling={pooling}") < 1e-4
-
-
-def assert_same(ours, theirs):
-    if isinstance(ours, dict):
-        assert ours.keys() == theirs.keys()
-        ours, theirs = list(ours.values()), list(theirs.values())
-    if isinstance(ours, list):
-        for one, other in zip(ours, theirs, strict=True):
-            assert_same(one, other)
-    else:
-        assert ours == (pytest.approx(theirs, 1e-6, 1e-4) if isinstance(ours, float) else theirs)
 
 
 @pytest.fixture(scope="module")

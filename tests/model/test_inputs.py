@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import plait
-from helpers import process, sentences, train, write
+from helpers import assert_same, process, sentences, train, write
 
 
 def test_a_frozen_encoders_new_pooler_is_exported(trained, corpora, cli):
@@ -141,7 +141,9 @@ def test_a_tables_rows_are_answered_and_not_its_column_names(kind, trained):
 def test_a_setting_among_the_texts_works_or_is_refused(trained, cli):
     run, text = trained("bert", "classification").run_dir, "the old cat " * 9
     for use in ("predict", "encode"):
-        assert cli(use, run, text, "data.max_length=5").lines == cli(use, run, "the old cat").lines
+        cut = cli(use, run, text, "data.max_length=5").lines
+        assert_same(cut, cli(use, run, "the old cat").lines, 1e-6)
+        assert cut
     for setting in ("data.max_lenght=9", "max_length=9", "batch_size=2", "top-k=3", "data.text=a"):
         assert cli("predict", run, text, setting).refuses(setting, "put -- before it")
     assert cli("predict", run, text, "data.max_length=999").refuses("512 positions")

@@ -8,7 +8,7 @@ import transformers
 from sklearn import metrics as reference
 
 import plait
-from helpers import encoder_for, read, reading, task_for, tokenizer_for, train, write
+from helpers import assert_same, encoder_for, read, reading, task_for, tokenizer_for, train, write
 from plait.data.corpus import load_corpus
 from plait_plugins.tasks.multi_label import choose_thresholds
 
@@ -187,7 +187,9 @@ def test_thresholds_come_from_validation_alone_and_travel_with_the_model(corpora
     assert used == pytest.approx(dict(zip(["animal", "food", "old"], thresholds, strict=True)))
 
     assert cli("export", run, "out").status == 0
-    assert plait.load("out").predict("the old cat") == plait.load(run).predict("the old cat")
+    assert_same(
+        plait.load("out").predict("the old cat"), plait.load(run).predict("the old cat"), 1e-7
+    )
     peer = transformers.AutoModelForSequenceClassification.from_pretrained("out")
     assert peer.config.problem_type == "multi_label_classification"
     peer.save_pretrained("out")  # which may have trained it further

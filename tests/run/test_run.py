@@ -68,7 +68,12 @@ def test_a_seed_gives_identical_files_tokenizer_included(corpora, monkeypatch, t
 
 @pytest.mark.parametrize("task", TASKS + SEARCH_TASKS)
 @pytest.mark.parametrize("encoder", ["basic_rnn", "bert"])
-def test_batch_8_and_2_times_4_give_the_same_gradient(encoder, task, corpora):
+def test_batch_8_and_2_times_4_give_the_same_gradient(encoder, task, corpora, request):
+    tolerance = 2e-6
+    if task == "embedding":  # whose gradients reach 8, where float32 rounds by more than that
+        torch.set_default_dtype(torch.float64)
+        request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+        tolerance = 1e-12
     # One step of plain SGD moves each weight by exactly its gradient.
     settings = [
         f"encoder={encoder}",
@@ -80,7 +85,7 @@ def test_batch_8_and_2_times_4_give_the_same_gradient(encoder, task, corpora):
     ]
     settings.append(f"optim.lr={1e-4 if task == 'regression' else 1}")
     assert_same_weights(
-        train(*settings).run_dir, train(*settings, "micro_batch_size=4").run_dir, 2e-6
+        train(*settings).run_dir, train(*settings, "micro_batch_size=4").run_dir, tolerance
     )
 
 
