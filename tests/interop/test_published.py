@@ -52,7 +52,8 @@ def test_ids_states_and_logits_are_those_of_transformers(name):
         model = plait.load(name, "cpu", max_length=512).model
     for rows in (TEXTS, PAIRS):
         assert_agrees(model, name, "", rows)
-    if task != "mlm":  # a vocabulary's logits are large, and its probabilities are compared below
+    # A vocabulary's logits are large, and its probabilities are compared below.
+    if task not in ("mlm", "embedding"):
         assert_agrees(model, name, HEADS.get(task, "SequenceClassification"), PAIRS)
 
 
