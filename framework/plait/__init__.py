@@ -50,10 +50,11 @@ if TYPE_CHECKING:
     from plait.model.model import Model, ModelOutput
     from plait.model.predictions import Predictions
     from plait.model.predictor import Predictor
-    from plait.nn.attention import Packing, attend
+    from plait.nn.attention import attend
     from plait.nn.conversion import TransformerConversion
     from plait.nn.heads import LinearHead, VocabularyHead
     from plait.nn.layers import Transform, dropout, linear
+    from plait.nn.packing import Packing
     from plait.nn.products import project
     from plait.nn.transformer import Transformer, TransformerConfig, TransformerLayer
     from plait.plotting import figure, short

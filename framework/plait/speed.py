@@ -26,7 +26,7 @@ def tuned_memory() -> Iterator[None]:
         return
     # oneDNN keeps a kernel for each shape, and nearly every batch brings new ones.
     caches = [name for name in KERNEL_CACHES if name not in os.environ]
-    os.environ.update(dict.fromkeys(caches, "64"))
+    os.environ.update(dict.fromkeys(caches, "128"))
     # Have glibc reuse large blocks. Fetching them anew each step costs a fault for every page.
     is_ours = _is_glibc() and not any(name.startswith("MALLOC_TRIM_") for name in os.environ)
     if is_ours:

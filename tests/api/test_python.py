@@ -134,7 +134,7 @@ def test_training_tunes_the_process_and_takes_that_back(corpora, monkeypatch):
     seen, run = [], fit.run
     monkeypatch.setattr(fit, "run", lambda *each: (seen.append(dict(os.environ)), run(*each)))
     train(*corpora["mlm"], "trainer.max_steps=1")
-    assert seen[0]["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "64"
+    assert seen[0]["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "128"
     assert "ONEDNN_PRIMITIVE_CACHE_CAPACITY" not in os.environ
 
 

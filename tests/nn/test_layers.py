@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 import plait
 from helpers import encoder_for
-from plait.checks.encoder import gradients
-from plait.nn import products, tiled_loss
+from plait.checks.encoder import gradients, random_rows
+from plait.nn import attention, products, tiled_loss
 
 
 @pytest.fixture(params=["MKL", "oneDNN"])
@@ -110,3 +110,24 @@ def test_the_held_out_loss_under_autocast_is_that_of_its_own_logits(monkeypatch)
     with torch.autocast("cpu", torch.bfloat16):
         plain = F.cross_entropy(head(encoder, hidden), targets, reduction="sum")
         torch.testing.assert_close(head.loss(encoder, hidden, targets)[0], plain, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("least_work", [1, 1 << 40])
+@pytest.mark.parametrize("packs", [(), (2, 1)])
+def test_a_cpus_bf16_path_follows_float32(packs, least_work, monkeypatch):
+    monkeypatch.setattr(attention, "LEAST_HALF_WORK", least_work)
+    monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)
+    monkeypatch.setattr(tiled_loss, "TILE_TOKENS", 7)
+    encoder = encoder_for("bert", dropout=0.0).train()
+    head = plait.VocabularyHead(encoder, "mlm", 40)
+    tokens, found = plait.Tokens.pad(random_rows(50, 21, 70))._replace(packs=packs), []
+    for in_half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=in_half):
+            loss, _ = head.loss(encoder, encoder.pick(tokens, tokens.real), tokens.real % 40)
+        each = gradients(torch.nn.ModuleList([encoder, head]), loss)
+        found.append((loss, {name: n for name, n in each.items() if n is not None}))
+    (loss, plain), (half_loss, half) = found
+    assert half_loss.item() == pytest.approx(loss.item(), rel=2e-3)
+    assert half_loss != loss
+    for name, each in plain.items():
+        assert (half[name] - each).norm() <= 0.05 * each.norm(), name

@@ -11,7 +11,7 @@ import plait
 from helpers import Operations, encoder_for, tokenizer_for, write
 from plait import Direction, Encoder, Tokens
 from plait.checks.encoder import gradients, random_rows
-from plait.nn import attention
+from plait.nn import attention, packing
 
 SIZES = {
     "vocab_size": 40,
@@ -81,7 +81,7 @@ def test_local_attention_in_blocks_equals_one_whole_mask(direction, window, leng
     encoder = encoder_for("modernbert", direction, local_window=window)
     tokens, found = Tokens.pad(random_rows(*lengths)), []
     for least in (8, 1000):
-        monkeypatch.setattr(attention, "LEAST_BLOCK", least)
+        monkeypatch.setattr(packing, "LEAST_BLOCK", least)
         output = encoder(tokens).sequence_output
         found.append([output, gradients(encoder, output.sin().mean())])
     torch.testing.assert_close(*found)

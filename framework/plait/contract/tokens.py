@@ -21,6 +21,8 @@ class Tokens(NamedTuple):
     lengths: Sequence[int]  # stays on the host
     real: Tensor  # (real tokens,) positions, ascending
     ends: Tensor  # (batch,) the position of each row's last real token
+    # A hint that changes no result: runs of so many rows each fit side by side in one full row.
+    packs: Sequence[int] = ()
 
     @classmethod
     def pad(

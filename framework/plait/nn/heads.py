@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from plait.contract.encoder import Encoder
 from plait.contract.rows import Example
 from plait.nn.layers import Transform, dropout, linear
-from plait.nn.products import project
+from plait.nn.products import in_bf16, project
 from plait.nn.tiled_loss import TiledLoss, score_in_tiles
 
 
@@ -105,7 +105,7 @@ class VocabularyHead(nn.Module):
             return project(*inputs)
         if not self.training:
             return score_in_tiles(*inputs, targets)
-        if hidden.is_cpu and not torch.is_autocast_enabled("cpu"):
+        if in_bf16(hidden) or (hidden.is_cpu and not torch.is_autocast_enabled("cpu")):
             return TiledLoss.apply(*inputs, targets), targets[:0]  # type: ignore[no-untyped-call]
         return F.cross_entropy(project(*inputs), targets, reduction="sum"), targets[:0]
 

@@ -35,12 +35,19 @@ class _Masked(torch.autograd.Function):
     def forward(context: Any, hidden: Tensor, kept: Tensor, scale: float) -> Tensor:
         context.save_for_backward(kept)
         context.scale = scale
-        return kept.to(hidden.dtype).mul_(hidden).mul_(scale)
+        return _scaled(hidden, kept, scale)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         (kept,) = context.saved_tensors
-        return kept.to(gradient.dtype).mul_(gradient).mul_(context.scale), None, None
+        return _scaled(gradient, kept, context.scale), None, None
+
+
+def _scaled(values: Tensor, kept: Tensor, scale: float) -> Tensor:
+    mask = kept.to(values.dtype)
+    if torch.is_grad_enabled():  # for a second derivative, which `out` does not have
+        return mask * values * scale
+    return torch.addcmul(values.new_zeros(()), mask, values, value=scale, out=mask)
 
 
 def _forward(layer: nn.Linear, input: Tensor) -> Tensor:

@@ -22,9 +22,13 @@ PREFER_ONEDNN = (
 )
 LEAST_WORK = 1 << 26  # multiplications that repay oneDNN for building a kernel for a new shape
 
+HALF_ROWS = 64  # bf16 products are padded to a multiple, so that their shapes come again
+
 
 def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`: (..., inputs) and (outputs, inputs) -> (..., outputs)"""
+    if in_bf16(rows) and rows.ndim == 2 and len(rows) % HALF_ROWS:
+        return F.linear(_steadied(rows), weight, bias)[: len(rows)]
     if not _suits_onednn(rows, len(weight)):
         return F.linear(rows, weight, bias)
     projected: Tensor = _Projection.apply(rows.flatten(0, -2), weight, bias)  # type: ignore[no-untyped-call]
@@ -33,15 +37,34 @@ def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def add_outer(total: Tensor, left: Tensor, right: Tensor) -> None:
     """`total += left.T @ right`, outside autograd."""
-    if _suits_onednn(left, right.shape[1]):
+    if in_bf16(left):
+        total += _steadied(left).T @ _steadied(right)
+    elif _suits_onednn(left, right.shape[1]):
         total += _outer(left, right, total)
     else:
         total.addmm_(left.T, right)
 
 
+def in_bf16(rows: Tensor) -> bool:
+    """Whether a CPU is to multiply these in bf16."""
+    return (
+        rows.is_cpu
+        and torch.is_autocast_enabled("cpu")
+        and torch.get_autocast_dtype("cpu") is torch.bfloat16
+        and not torch.compiler.is_compiling()
+    )
+
+
+def _steadied(rows: Tensor) -> Tensor:
+    """torch builds a bf16 kernel for each new shape, which takes as long as the product."""
+    halved, missing = rows.to(torch.bfloat16), -len(rows) % HALF_ROWS
+    return F.pad(halved, (0, 0, 0, missing)) if missing else halved
+
+
 def _suits_onednn(rows: Tensor, outputs: int) -> bool:
     return (
         PREFER_ONEDNN
+        and bool(torch.backends.mkldnn.enabled)
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
         and rows.is_cpu
         and rows.dtype is torch.float32

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plait.nn.products import add_outer, project
+from plait.nn.products import add_outer, in_bf16, project
 
-TILE_ROWS, TILE_TOKENS = 400, 2048  # of the logits, on a CPU
+TILE_ROWS, TILE_TOKENS = 384, 2048  # of the logits, on a CPU
 
 
 def score_in_tiles(
@@ -42,6 +42,7 @@ class TiledLoss(torch.autograd.Function):
     def forward(
         context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
     ) -> Tensor:
+        hidden = hidden.to(weight.dtype)
         # The loss is log(sum(exp(logits))) minus the target's logit. First the second part.
         wanted = weight[targets]
         loss = -((hidden * wanted).sum(1) + bias[targets])
@@ -49,7 +50,11 @@ class TiledLoss(torch.autograd.Function):
         to_weight = torch.zeros_like(weight).index_add_(0, targets, hidden, alpha=-1)
         to_bias = -torch.bincount(targets, minlength=len(bias)).to(bias.dtype)
 
-        runs, blocks = max(1, -(-len(hidden) // TILE_ROWS)), -(-len(bias) // TILE_TOKENS)
+        runs: Any = max(1, -(-len(hidden) // TILE_ROWS))  # of equal size
+        if in_bf16(hidden):
+            hidden, weight, bias = (each.bfloat16() for each in (hidden, weight, bias))
+            runs = list(range(TILE_ROWS, len(hidden), TILE_ROWS))  # all but one of a known size
+        blocks = -(-len(bias) // TILE_TOKENS)
         weights, biases, to_weights, to_biases = (
             each.tensor_split(blocks) for each in (weight, bias, to_weight, to_bias)
         )
@@ -60,14 +65,17 @@ class TiledLoss(torch.autograd.Function):
                 tile = project(rows, weights[block], biases[block])  # (rows, tokens)
                 tops.append(tile.amax(1, keepdim=True))
                 tiles.append(tile.sub_(tops[-1]).exp_())
-                sums.append(tile.sum(1, keepdim=True).log_() + tops[-1])
+                sums.append(tile.sum(1, keepdim=True).to(loss.dtype).log_() + tops[-1])
             total = torch.stack(sums).logsumexp(0)
             row_loss += total[:, 0]
             for block, tile in enumerate(tiles):
                 scale = (tops[block] - total).exp_()  # tile * scale would be the probabilities
                 to_rows.addcmul_(project(tile, weights[block].T), scale)
                 add_outer(to_weights[block], tile, rows * scale)
-                to_biases[block].addmv_(tile.T, scale[:, 0])
+                if tile.dtype is scale.dtype:
+                    to_biases[block].addmv_(tile.T, scale[:, 0])
+                else:
+                    add_outer(to_biases[block][None], scale, tile)
         context.gradients = to_hidden, to_weight, to_bias
         return loss.sum()
 

@@ -13,7 +13,8 @@ from plait.contract.encoder import Encoder, EncoderOutput
 from plait.contract.encoder_spec import Direction, EncoderSpec
 from plait.contract.tokens import Tokens, TracedTokens
 from plait.errors import require, require_choice, require_positive, require_share
-from plait.nn.attention import Packing, TracedPacking, attend, varlen_agrees
+from plait.nn.attention import attend, varlen_agrees
+from plait.nn.packing import Packing, TracedPacking
 
 MEANS = ("mean", "normed_mean")  # the poolers that read every token
 
@@ -183,6 +184,11 @@ class Transformer(Encoder):
         hidden = self.embed(tokens, packing.columns)
         if shift is not None:
             hidden = hidden + shift * hidden.detach().square().mean(1, keepdim=True).sqrt()
+        if (real := packing.spread()) is not None:
+            hidden = hidden.new_zeros(len(packing.columns), hidden.shape[1]).index_copy(
+                0, real, hidden
+            )
+            wanted = real if wanted is None else real[wanted]
         for layer in self.layers:
             inputs = hidden, packing, wanted if layer is self.layers[-1] else None
             if self.config.gradient_checkpointing and self.training:
