@@ -1,5 +1,6 @@
 """AdamW, Muon and SGD."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from plait import Optimizer, optimizers, require, require_positive, require_share
+
+STACK = 1 << 23  # the most weights that Muon updates at once, unless one matrix has more
 
 
 @dataclass
@@ -82,28 +85,38 @@ class Muon(torch.optim.AdamW):
             closure()
         with torch.no_grad():
             for group in filter(lambda group: group["muon"], self.param_groups):
+                by_shape = defaultdict(list)
                 for parameter in filter(lambda each: each.grad is not None, group["params"]):
-                    self._update(parameter, group)
-                    parameter.grad = None  # which makes AdamW pass over it
+                    by_shape[parameter.shape].append(parameter)
+                for shape, alike in by_shape.items():  # together they take far fewer calls
+                    count = max(1, STACK // shape.numel())
+                    for start in range(0, len(alike), count):
+                        self._update(alike[start : start + count], group)
         super().step()
 
-    def _update(self, parameter: Any, group: dict[str, Any]) -> None:
-        state = self.state[parameter]
-        if not state:  # AdamW's loader expects a step in every state
-            state.update(momentum=torch.zeros_like(parameter), step=torch.zeros(()))
-        state["momentum"].lerp_(parameter.grad, 1 - self.momentum)
-        update = orthogonalise(parameter.grad.lerp(state["momentum"], self.momentum))
-        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.add_(update, alpha=-group["lr"] * 0.2 * max(parameter.shape) ** 0.5)
+    def _update(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        ahead = []
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:  # AdamW's loader expects a step in every state
+                state.update(momentum=torch.zeros_like(parameter), step=torch.zeros(()))
+            state["momentum"].lerp_(parameter.grad, 1 - self.momentum)
+            ahead.append(parameter.grad.lerp(state["momentum"], self.momentum))
+            parameter.grad = None  # which makes AdamW pass over it
+        for parameter, update in zip(parameters, orthogonalise(torch.stack(ahead)), strict=True):
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+            parameter.add_(update, alpha=-group["lr"] * 0.2 * max(parameter.shape) ** 0.5)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which bring the singular values near 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    result: Tensor = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
-    with torch.autocast(matrix.device.type, torch.bfloat16, enabled=matrix.is_cuda):
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which bring the singular values of each matrix near 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    result: Tensor = matrices.mT if tall else matrices
+    result = result / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    in_half = matrices.is_cuda or (matrices.is_cpu and torch.is_autocast_enabled("cpu"))
+    with torch.autocast(matrices.device.type, torch.bfloat16, enabled=in_half):
         for _ in range(5):
-            gram = result @ result.T
-            polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-            result = torch.addmm(result, polynomial, result, beta=3.4445)
-    return result.T if tall else result
+            gram = result @ result.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            result = torch.baddbmm(result, polynomial, result, beta=3.4445)
+    return result.mT if tall else result
