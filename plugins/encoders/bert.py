@@ -30,6 +30,7 @@ from plait import (
 
 from ._exported_pooling import with_dense, with_mean_layer, without_dense, without_mean_layer
 
+MATCH_SCORE = 6.0  # that a matching head starts by giving to an equal token
 _VOCABULARY: KeyTable = {
     "transform.dense": "cls.predictions.transform.dense",
     "transform.norm": "cls.predictions.transform.LayerNorm",
@@ -224,6 +225,28 @@ class Bert(Transformer):
                 turn = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
                 for weight, reading in ((queries[head], turn), (keys[head], torch.eye(2 * waves))):
                     weight.mul_(0.3)[: 2 * waves, : 2 * waves] += gain * reading
+
+    @torch.no_grad()
+    def start_by_matching(self) -> None:
+        """Aim the first layer's last head at equal tokens, and have it report their segment.
+
+        A token whose twin is in the other text of a pair then reads half of each segment. From
+        random weights, no short run finds such a head.
+        """
+        width, heads, segments = self.hidden_size, self.config.heads, self.segment_embedding
+        size, waves = width // heads, min(width // heads, width // 4)
+        if heads < 2 or self.config.segment_types < 2 or self.embedding.embedding_dim != width:
+            return
+        assert segments is not None
+        self.embedding.weight[:, -1] = 0  # the last unit is the segment's
+        segments.weight[:2, -1] = torch.tensor([-0.06, 0.06])
+        layer = self.layers[0]
+        queries, keys, values = layer.get_parameter("projection.weight").view(3, heads, size, width)
+        reading = F.pad(nn.init.orthogonal_(torch.empty(size, width - waves - 1)), (waves, 1))
+        # A token's own part is a little under half of an embedding's variance.
+        queries[-1] = keys[-1] = reading * (MATCH_SCORE / (0.45 * size**0.5)) ** 0.5
+        values[-1, 0] = F.one_hot(torch.tensor(width - 1), width)
+        layer.get_parameter("attention_output.weight")[-2, -size] = 1
 
     def embed(self, tokens: Tokens, columns: Tensor) -> Tensor:
         ids, segments = (each.flatten()[tokens.real] for each in (tokens.ids, tokens.segments))

@@ -160,6 +160,10 @@ class ModernBert(Transformer):
     """Rotary positions, pre-norm, GeGLU, and local attention between global layers."""
 
     conversion = ModernBertConversion()
+    adjustable_options = (
+        *Transformer.adjustable_options,
+        *("global_rope_theta", "local_rope_theta", "local_window", "max_positions"),
+    )
 
     @dataclass
     class Config(TransformerConfig):

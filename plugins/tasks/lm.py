@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from plait import (
     Batch,
+    Defaults,
     Direction,
     Encoder,
     Example,
@@ -18,6 +19,7 @@ from plait import (
     Metric,
     Records,
     Row,
+    Survey,
     Task,
     TaskOutput,
     Tokens,
@@ -26,6 +28,9 @@ from plait import (
     require_positive,
     tasks,
 )
+
+from ._likelihood import Query, encoded, summed
+from ._packing import apart, filled_rows, joined
 
 
 @tasks.register("lm")
@@ -44,6 +49,8 @@ class LanguageModel(Task):
     @dataclass
     class Config:
         pack: bool = True
+        # From a packed text to others. A run chooses; a model that was saved without it does.
+        attend_across: bool | None = None
 
     @dataclass
     class Options:
@@ -60,20 +67,40 @@ class LanguageModel(Task):
                 value = getattr(self, name)
                 require((value or 0) >= 0, f"{name}={value} cannot be negative.")
 
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        across = survey.encoder.recurrent  # whose state runs on through the corpus
+        return cls.defaults(survey.pretrained)._replace(options={"attend_across": across})
+
+    @property
+    def _runs_on(self) -> bool:
+        return bool(self.config.pack) and self.config.attend_across is not False
+
     def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
         texts = self.tokenizer.encode([text for row in rows for text in row.texts])
         end, length = self.tokenizer.end_id, self.spec.max_length
         streams = [[*ids, end] for ids in texts if ids]
-        if self.config.pack:
+        if self._runs_on:
             streams = [[token for stream in streams for token in stream]]
-        for stream in streams:
-            for start in range(0, len(stream), length):
-                before = stream[start - 1] if start else end
-                yield {"ids": stream[start : start + length], "before": before, "truncated": False}
+        examples = [
+            {
+                "ids": stream[start : start + length],
+                "before": stream[start - 1] if start else end,
+                "truncated": False,
+            }
+            for stream in streams
+            for start in range(0, len(stream), length)
+        ]
+        if self._runs_on or not self.config.pack:
+            yield from examples
+            return
+        for row in filled_rows(examples, length):
+            yield joined(row, ["ids"]) | {"before": [each["before"] for each in row]}
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        shifted = [[each["before"], *each["ids"][:-1]] for each in examples]
-        tokens = Tokens.pad(shifted, self.tokenizer.pad_id)
+        tokens = apart(examples, self.tokenizer.pad_id)
+        tokens.ids.copy_(tokens.ids.roll(1, 1).masked_fill(~tokens.mask, self.tokenizer.pad_id))
+        tokens.ids[:, 0] = torch.from_numpy(np.hstack([each["before"] for each in examples]))
         # One text's end is the next one's start, which is what a prompt will begin with.
         tokens.ids[tokens.ids == self.tokenizer.end_id] = self.tokenizer.start_id
         targets = torch.from_numpy(np.concatenate([each["ids"] for each in examples]))
@@ -86,7 +113,7 @@ class LanguageModel(Task):
         head.count(examples, [], new)
 
     def carries_state(self, encoder: Encoder) -> bool:
-        return encoder.recurrent and bool(self.config.pack)
+        return encoder.recurrent and self._runs_on
 
     def forward(self, encoder: Encoder, head: VocabularyHead, batch: Batch) -> TaskOutput:
         hidden, state = _outputs(encoder, batch.tokens, batch.tokens.real, batch.state)
@@ -146,6 +173,25 @@ class LanguageModel(Task):
             for text, prompt in zip(texts, prompts, strict=True)
         ]
         return [{"text": row.text + more} for row, more in zip(rows, added, strict=True)]
+
+    def likelihoods(
+        self, encoder: Encoder, head: VocabularyHead, rows: Sequence[Row]
+    ) -> list[dict[str, Any]]:
+        """Of every token and of the end. Past the model's length, each sees half of it or more."""
+
+        def queries() -> Iterator[Query]:
+            for number, text in encoded(self, rows):
+                ids = [self.tokenizer.start_id, *text, self.tokenizer.end_id]
+                length = len(ids) if encoder.recurrent else self.spec.max_length
+                done = 0
+                while done < len(ids) - 1:
+                    stop = min(len(ids) - 1, done + length // 2 if done else length)
+                    start = max(0, stop - length)
+                    columns = range(done - start, stop - start)
+                    yield Query(number, ids[start:stop], columns, ids[done + 1 : stop + 1])
+                    done = stop
+
+        return summed(self, encoder, head, queries(), len(rows))
 
     def prompt(self, row: Row) -> Row:
         words = row.text.split()

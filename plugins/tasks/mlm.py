@@ -15,20 +15,19 @@ from torch import nn
 
 from plait import (
     Batch,
-    Direction,
+    Defaults,
     Encoder,
     Example,
     HeadKind,
     Metric,
     Records,
     Row,
-    Task,
+    Survey,
     TaskOutput,
     TaskSpec,
     VocabularyHead,
     linear,
     require,
-    require_positive,
     require_share,
     tasks,
 )
@@ -36,8 +35,13 @@ from plait import (
 from ..pipelines._segmenting import HAN
 from ..pipelines.mlm import MaskPipeline
 from . import _passages as passages
+from ._likelihood import Query, encoded, summed
+from ._masking import RATES, SHAPE_ROWS, MaskingConfig, MaskingTask, positions_of, stacked
+from ._matching import make_pairs, matches
+from ._packing import apart
 
 NO_PAIR = -1  # beside BERT's 0 for "follows" and 1 for "does not"
+MATCHING, MATCHING_WEIGHT = 0.05, 0.3  # the usual share of texts, and the weight of their loss
 
 
 class MaskedHead(VocabularyHead):
@@ -48,7 +52,7 @@ class MaskedHead(VocabularyHead):
 
 
 @tasks.register("mlm")
-class MaskedLanguageModel(Task):
+class MaskedLanguageModel(MaskingTask):
     """Hide some tokens and predict them. Only the hidden positions are scored."""
 
     metrics = {
@@ -59,105 +63,80 @@ class MaskedLanguageModel(Task):
     }
     pipeline = MaskPipeline
     head_kind = HeadKind.VOCABULARY
-    directions = (Direction.BIDIRECTIONAL,)
-    training_options = (
-        "mask_probability",
-        "evaluation_mask_probability",
-        "mask_share",
-        "random_share",
-    )
-    scores_tokens = True
+    training_options = (*RATES, "mask_share", "random_share", "matching")
     scoring_options = (
-        *("evaluation_mask_probability", "mask_share", "random_share"),
-        *("whole_word", "next_sentence", "pack", "data.max_length"),  # masks are drawn by row
+        *("evaluation_mask_probability", "mask_share", "random_share", "whole_word"),
+        *("next_sentence", *SHAPE_ROWS),
     )
 
     @dataclass
-    class Config:
-        pack: bool = False
-        mask_probability: float = 0.15
-        evaluation_mask_probability: float = 0.15  # apart, so that runs can be compared
+    class Config(MaskingConfig):
         mask_share: float = 0.8  # of the chosen tokens, those shown as [MASK]
         random_share: float = 0.1  # those shown as a random token; the rest stay as they are
-        whole_word: bool = False
         next_sentence: bool = False
+        matching: float | None = None  # the share of texts that training turns into pairs
 
         def __post_init__(self) -> None:
-            rates = "mask_probability", "evaluation_mask_probability"
-            require_positive("task.", self, *rates)
-            require_share("task.", self, *rates, "mask_share", "random_share")
+            super().__post_init__()
+            require_share("task.", self, "mask_share", "random_share", "matching")
             require(
                 self.mask_share + self.random_share <= 1 + 1e-9,
                 f"task.mask_share={self.mask_share} and task.random_share={self.random_share} "
                 "add up to more than 1. Lower one of them.",
             )
-            require(
-                not (self.pack and self.next_sentence),
-                "task.next_sentence fills rows with pairs of its own. Set task.pack=false.",
-            )
+            for key in ("pack", "sentences", "matching"):
+                require(
+                    not (getattr(self, key) and self.next_sentence),
+                    f"task.next_sentence fills rows with pairs of its own. Leave out task.{key}.",
+                )
 
     def __init__(self, config: Config, spec: TaskSpec) -> None:
         super().__init__(config, spec)
         self.ordinary = np.flatnonzero(~self.tokenizer.is_special)
 
-    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
-        config, tokenizer = self.config, self.tokenizer
-        if config.next_sentence:
-            room = self.spec.max_length - tokenizer.pair_marks
-            for first, second, other in passages.sentence_pairs(
-                tokenizer, rows, room, config.whole_word
-            ):
-                yield self._example(first, second) | {"other": other.ravel().tolist()}
-            return
-        texts = [text for row in rows for text in row.texts]
-        encoded = passages.encode(tokenizer, texts, config.whole_word)
-        for passage in [passages.packed(encoded, tokenizer.end_id)] if config.pack else encoded:
-            yield from map(self._example, passages.windows(passage, self.spec.max_length - 2))
+    @classmethod
+    def recipe(cls, survey: Survey) -> Defaults:
+        usual = super().recipe(survey)
+        # Others lack the segments that tell a pair's texts apart, or a head to spare.
+        can_match = survey.encoder.name in ("bert", "electra") and survey.width >= 128
+        is_wanted = can_match and not (survey.pretrained or survey.options["next_sentence"])
+        return usual._replace(options={**usual.options, "matching": MATCHING if is_wanted else 0.0})
 
-    def _example(
-        self, first: passages.Passage, second: passages.Passage = passages.NOTHING
-    ) -> Example:
-        """`first` is the column at which the second text starts, if there is one."""
-        ids = self.tokenizer.frame(first[0].tolist(), second[0].tolist() or None)["ids"]
-        between = [1] * (self.tokenizer.pair_marks - 2)
-        example = {"ids": ids, "first": 1 + first.shape[1] + len(between), "truncated": False}
-        if self.config.whole_word:
-            starts = [1, *first[1].tolist(), *between, *second[1].tolist(), 1]
-            example["starts"] = starts[: len(ids)]
-        return example
+    def prepare(self, rows: Sequence[Row]) -> Iterator[Example]:
+        if not self.config.next_sentence:
+            yield from super().prepare(rows)
+            return
+        room = self.spec.max_length - self.tokenizer.pair_marks
+        for first, second, other in passages.sentence_pairs(
+            self.tokenizer, rows, room, self.config.whole_word
+        ):
+            yield self.framed(first, second) | {"other": other.ravel().tolist()}
 
     def draw(
         self, example: Example, generator: np.random.Generator, training: bool, progress: float
     ) -> Example:
-        config, first, order = self.config, example["first"], NO_PAIR
+        config, order = self.config, NO_PAIR
         ids, starts = np.array(example["ids"]), example.get("starts")
+        first = example.get("first", len(ids))
         if example.get("other"):
             order = int(generator.integers(2))
             if order:
                 other = np.reshape(example["other"], (2, -1))
                 ids = np.concatenate([ids[:first], other[0], ids[-1:]])
                 starts = starts and [*starts[:first], *other[1], 1]
-        chance = generator.random(len(ids))
-        if starts:  # a word's tokens share one draw
-            chance = chance[np.cumsum(starts) - 1]
-        chance[self.tokenizer.is_special[ids]] = np.inf
-        chosen = chance < (
-            config.mask_probability if training else config.evaluation_mask_probability
-        )
-        if not training:  # so that even one short row has a score
-            chosen |= chance == min(chance.min(), 1)
-        columns = np.flatnonzero(chosen)
+        segments, lengths = self._segments(len(ids), first), example.get("lengths", [len(ids)])
+        pairs = []
+        if training and config.matching:
+            pairs = make_pairs(ids, segments, lengths, config.matching, self.tokenizer, generator)
+        columns = self.chosen(ids, starts, generator, training, progress)
         originals, fate = ids[columns], generator.random(len(columns))
         swapped = columns[fate < config.mask_share + config.random_share]
         ids[swapped] = self.ordinary[generator.integers(len(self.ordinary), size=len(swapped))]
         ids[columns[fate < config.mask_share]] = self.tokenizer.mask_id
-        return {
-            "ids": ids,
-            "segments": self._segments(len(ids), first),
-            "columns": columns,
-            "originals": originals,
-            "order": order,
-        }
+        drawn = {"ids": ids, "segments": segments, "lengths": lengths, "order": order}
+        if training and config.matching:
+            drawn["paired"], drawn["matches"] = matches(ids, pairs, self.tokenizer)
+        return drawn | {"columns": columns, "originals": originals}
 
     def _segments(self, length: int, first: int) -> NDArray[np.int64]:
         if length <= first:
@@ -166,19 +145,30 @@ class MaskedLanguageModel(Task):
         return np.array(self.tokenizer.frame(*([0] * size for size in sizes))["segments"])
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        tokens = self.pad(examples)
+        tokens = apart(examples, self.tokenizer.pad_id)
         targets = {
-            "positions": tokens.positions(each["columns"] for each in examples),
-            "originals": torch.from_numpy(np.concatenate([each["originals"] for each in examples])),
+            "positions": positions_of(tokens, examples, "columns"),
+            "originals": stacked(examples, "originals"),
         }
         counts: dict[str, float] = {"mlm": len(targets["originals"])}
         if self.config.next_sentence:
             targets["order"] = torch.tensor([each["order"] for each in examples])
             counts["next_sentence"] = int((targets["order"] != NO_PAIR).sum())
+        if self.config.matching:
+            counts["matching"] = sum(len(each.get("paired", ())) for each in examples)
+        if "paired" in examples[0]:
+            targets["paired"] = positions_of(tokens, examples, "paired")
+            targets["matches"] = stacked(examples, "matches")
         return Batch(tokens, targets, counts)
 
     def build_head(self, encoder: Encoder) -> nn.Module:
         return MaskedHead(encoder, self.spec.vocab_size, self.config.next_sentence)
+
+    def build_parts(self, encoder: Encoder) -> dict[str, nn.Module]:
+        return {"matcher": linear(encoder.hidden_size, 2)} if self.config.matching else {}
+
+    def loss_weights(self, progress: float) -> dict[str, float]:
+        return {"matching": MATCHING_WEIGHT} if self.config.matching else {}
 
     def initialise(self, head: MaskedHead, examples: Iterable[Example], new: bool) -> None:
         sample = list(examples) if self.config.next_sentence else examples
@@ -189,12 +179,21 @@ class MaskedLanguageModel(Task):
         )
         head.count(sample, np.flatnonzero(self.tokenizer.is_special), new)
 
+    def initialise_encoder(self, encoder: Any, examples: Iterable[Example]) -> None:
+        super().initialise_encoder(encoder, examples)
+        if self.config.matching and hasattr(encoder, "start_by_matching"):
+            encoder.start_by_matching()
+
     def forward(self, encoder: Encoder, head: MaskedHead, batch: Batch) -> TaskOutput:
-        inputs = batch.tokens, batch.targets["positions"]
+        masked, paired = batch.targets["positions"], batch.targets.get("paired")
+        inputs = batch.tokens, masked if paired is None else torch.cat([masked, paired])
         both = encoder.select(*inputs) if self.config.next_sentence else None
-        masked = both.sequence_output if both else encoder.pick(*inputs)
-        loss, guesses = head.loss(encoder, masked, batch.targets["originals"])
+        hidden = both.sequence_output if both else encoder.pick(*inputs)
+        loss, guesses = head.loss(encoder, hidden[: len(masked)], batch.targets["originals"])
         losses, records = {"mlm": loss}, {"targets": batch.targets["originals"], "guesses": guesses}
+        if paired is not None and "matcher" in self.parts:
+            logits = self.parts["matcher"](hidden[len(masked) :])
+            losses["matching"] = F.cross_entropy(logits, batch.targets["matches"], reduction="sum")
         if both:
             logits, order = head.next_sentence(both.pooled_output), batch.targets["order"]
             losses["next_sentence"] = F.cross_entropy(
@@ -217,6 +216,23 @@ class MaskedLanguageModel(Task):
             if "baseline_loss" in metrics and len(right):
                 metrics["baseline_loss"] += math.log(2)
         return metrics
+
+    def likelihoods(
+        self, encoder: Encoder, head: MaskedHead, rows: Sequence[Row]
+    ) -> list[dict[str, Any]]:
+        """The pseudo-log-likelihood (Salazar et al., 2020): each token is masked in turn."""
+        room = self.spec.max_length - 2
+
+        def queries() -> Iterator[Query]:
+            for number, text in encoded(self, rows):
+                for place, token in enumerate(text):
+                    start = max(0, min(place - room // 2, len(text) - room))  # of its window
+                    shown = text[start : start + room]
+                    shown[place - start] = self.tokenizer.mask_id
+                    ids = self.tokenizer.frame(shown)["ids"]
+                    yield Query(number, ids, [1 + place - start], [token])
+
+        return summed(self, encoder, head, queries(), len(rows))
 
     def prompt(self, row: Row) -> Row:
         text = row.text.strip()[:70]

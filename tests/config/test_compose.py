@@ -98,7 +98,8 @@ def test_every_shipped_config_composes_and_changes_something(path):
 
 def test_hydras_flags(cli):
     assert (
-        cli("train", "task=lm", "--cfg", "job", "--package", "task").out == "name: lm\npack: true\n"
+        cli("train", "task=lm", "--cfg", "job", "--package", "task").out
+        == "name: lm\npack: true\nattend_across: null\n"
     )
     assert "bert_base" in cli("train", "--help").out
     assert "plait_conf" in process("train", "--info", "searchpath").out

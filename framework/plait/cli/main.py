@@ -23,6 +23,7 @@ COMMANDS = {
     "evaluate": ("evaluate", "score a model on labelled or held-out data"),
     "predict": ("use", "print a prediction for each input"),
     "encode": ("use", "print a vector for each input"),
+    "score": ("use", "print a language model's log probability of each input"),
     "export": ("export", "write a folder for transformers, sentence-transformers or ONNX Runtime"),
     "data": ("inspect", "print the training rows as they are read"),
     "plugins": ("authoring", "list the encoders, tasks, adapters, optimisers and schedules"),
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error}." if error.errno else traceback.format_exc(), 1)
     except Exception as error:
         if _is_out_of_memory(error):
-            advice = "Set micro_batch_size below batch_size: the result stays the same."
+            advice = "Lower micro_batch_size or micro_batch_tokens: the result stays the same."
             _fail(f"Out of memory. {advice}", 1)
         _fail(traceback.format_exc(), 1)
 

@@ -1,4 +1,4 @@
-"""`plait predict` and `plait encode`. For an ONNX folder, nothing here imports torch."""
+"""`plait predict`, `encode` and `score`. For an ONNX folder, nothing here imports torch."""
 
 import argparse
 import dataclasses
@@ -205,3 +205,11 @@ def encode(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         return ({VECTOR: each} for each in predictor.vector_rows(rows, options.role, options.width))
 
     _give(options, _inputs(options, predictor, False), answer)
+
+
+def score(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    _add_input_arguments(parser)
+    options = _parse(parser, arguments, _kinds(arguments))
+    predictor = _load(options)
+    predictor.score_rows([])  # which refuses another kind of model, before its fields are sought
+    _give(options, _inputs(options, predictor, True), predictor.score_rows)

@@ -25,7 +25,7 @@ from plait.contract.sentence_recipe import SentenceRecipe
 from plait.contract.task_spec import TaskSpec
 from plait.contract.texts import TEXTS
 from plait.contract.tokens import Tokens
-from plait.errors import require
+from plait.errors import PlaitError, require
 
 
 class Metric(NamedTuple):
@@ -135,6 +135,9 @@ class Task(ABC):
         The head is `new` unless pretrained.
         """
 
+    def initialise_encoder(self, encoder: Encoder, examples: Iterable[Example]) -> None:  # noqa: B027
+        """Give an encoder that is not pretrained better first weights, by the same examples."""
+
     def warm_start(  # noqa: B027
         self, encoder: Encoder, head: Any, batches: Iterable[Batch], known: Sequence[str]
     ) -> None:
@@ -199,6 +202,12 @@ class Task(ABC):
         require(self.pipeline, f"The task {self.name} makes no predictions. Try `plait encode`.")
         network = network_of(self.head_kind, encoder, head, self.tokenizer.pad_id, len(rows))
         return list(pipeline_of(self, head).predict(rows, network, options))
+
+    def likelihoods(self, encoder: Encoder, head: Any, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """For `plait score`: each row's `log_probability`, and how many `tokens` make it up."""
+        raise PlaitError(
+            f"task={self.name} gives a text no probability. Name a model of task=lm or task=mlm."
+        )
 
     def sentence_recipe(self) -> SentenceRecipe:
         """Under `HeadKind.VECTOR`, how `encode` and an export make a text's vector."""
@@ -270,4 +279,5 @@ def main_metric(task: Task | type[Task]) -> str:
 
 def is_minimised(task: Task | type[Task], metric: str) -> bool:
     """Only the core's own losses can be monitored without being declared."""
+    metric = metric.rpartition("/")[2]  # of one source of a mixture
     return metric not in task.metrics or not task.metrics[metric].higher_is_better

@@ -90,6 +90,19 @@ class Answerer(ABC):
     def encode(self, texts: Inputs, role: str | None = None, columns: Columns = None) -> Encoding:
         return Encoding(None, self.embed(texts, role, None, columns))
 
+    def score(self, texts: Inputs, columns: Columns = None) -> Predictions:
+        """Each text's `log_probability` under a language model, and its `tokens`."""
+        found = self.score_rows(self._rows(texts, columns, predicting=True))
+        return Predictions(found, texts.index if hasattr(texts, "iloc") else None)
+
+    def score_rows(self, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
+        self.require_head()
+        self._likelihoods([])  # another kind of model is refused at once
+        return self._in_windows(rows, self._likelihoods, dict)
+
+    def _likelihoods(self, rows: list[Row]) -> list[dict[str, Any]]:
+        raise PlaitError(f"{self.name} is an export, which cannot score. Name its model instead.")
+
     def _rows(self, inputs: Inputs, columns: Columns, predicting: bool) -> Iterator[Row]:
         interface = self.interface
         if not (columns or is_for_columns(inputs, interface.input_fields)):

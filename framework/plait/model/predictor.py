@@ -57,6 +57,11 @@ class Predictor(Answerer):
         padded = torch.nn.utils.rnn.pad_sequence(list(sequences), batch_first=True)
         return Encoding(padded, torch.stack(vectors))
 
+    def _likelihoods(self, rows: list[Row]) -> list[dict[str, Any]]:
+        model = self.model
+        with inference(self.precision, self.device):
+            return model.task.likelihoods(model.encoder, model.head, rows)
+
     def _encodings(self, rows: list[Row], role: str | None) -> list[Encoding]:
         model = self.model
 
