@@ -78,6 +78,7 @@ def write_corpora(folder, sizes=(("train", 65), ("validation", 5), ("test", 1)))
     files = {
         "lm": "txt",
         "mlm": "txt",
+        "rtd": "txt",
         "classification": "csv",
         "regression": "tsv",
         "token_classification": "conll",

@@ -154,3 +154,26 @@ class KeepPath(pl.Callback):
 class AskToStop(AtStep):
     def act(self, module):
         module.trainer.should_stop = True
+
+
+class RecordTexts(pl.Callback):
+    """Writes a line for each step, with this process's rows."""
+
+    def on_train_batch_start(self, trainer, module, step, _):
+        tokenizer = module.model.tokenizer
+        rows = [
+            tokenizer.decode(ids[1:length].tolist())
+            for batch in ([] if step.idle else step.batches)
+            for ids, length in zip(batch.tokens.ids, batch.tokens.lengths, strict=True)
+        ]
+        with Path(trainer.default_root_dir, "texts").open("a") as file:
+            print("|".join(rows), file=file)
+
+
+class SpoilGradient(pl.Callback):
+    def __init__(self, steps):
+        self.steps = steps
+
+    def on_before_optimizer_step(self, trainer, module, _):
+        if module.state.step + 1 in self.steps:
+            module.model.encoder.embedding.weight.grad[0, 0] = torch.inf

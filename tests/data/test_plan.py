@@ -5,6 +5,7 @@ import pytest
 from helpers import reading, task_for, tokenizer_for, write
 from plait import Row
 from plait.data.corpus import load_corpus
+from plait.data.mixing import Mixture
 from plait.data.plan import BatchPlan
 from plait.data.steps import Collator
 from plait.data.stream import Stream
@@ -62,12 +63,13 @@ def test_a_stream_shuffles_uneven_shards_and_resumes_from_any_step():
         write(f"shards/{start}.txt", "\n".join(words[start:stop]))
     how = reading("lm", train="shards", streaming=True, shuffle_rows=25)
     corpus, tokenizer = load_corpus(how.data, how, 0), tokenizer_for(words)
-    stream = Stream(corpus, task_for("mlm", tokenizer), 6, seed=0)
-    steps = list(itertools.islice(stream.selections([]), 60))
+    stream = Stream(corpus, task_for("mlm", tokenizer), 0, 1, corpus.kept_from_stream())
+    mixture = Mixture([stream], [6], False, [3], {})
+    steps = [select() for select in itertools.islice(mixture.steps_from({}), 60)]
     seen = [tokenizer.decode(each["ids"][1:-1]) for step in steps for each in step.examples]
     kept = set(words) - {row.text for row in corpus.splits["validation"]}
     assert len(kept) == 180
     assert sorted(seen[:180]) == sorted(seen[180:]) == sorted(kept)
     assert seen[:180] != seen[180:]
     for before, after in itertools.pairwise(steps):
-        assert next(stream.selections(before.position)) == after
+        assert next(mixture.steps_from(before.position))() == after

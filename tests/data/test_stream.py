@@ -21,8 +21,9 @@ def corpus_of(target="lm", **options):
 
 def texts_of(corpus, words):
     tokenizer = tokenizer_for(words)
-    for step in Stream(corpus, task_for("lm", tokenizer, pack=False), 1, 0).selections([]):
-        yield tokenizer.decode(step.examples[0]["ids"][:-1])
+    stream = Stream(corpus, task_for("lm", tokenizer, pack=False), 0, 1, corpus.kept_from_stream())
+    for item in stream.read(0, {}):
+        yield tokenizer.decode(item.content["ids"][:-1])
 
 
 def test_a_stream_sorted_by_label_trains_the_unstreamed_model():

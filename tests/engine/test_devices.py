@@ -10,6 +10,7 @@ from helpers import SEARCH_TASKS, TASKS, Operations, train, untrained_model
 from plait import Transformer
 from plait.checks.fakes import batches_of, examples_for, rows_for
 from plait.model.precision import choose_precision
+from plait.nn import transformer
 
 
 def step_on_meta(encoder, task, *overrides):
@@ -30,6 +31,13 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(encoder, task):
 @pytest.mark.parametrize("encoder", ["roberta", "distilbert", "electra", "mpnet"])
 def test_a_step_of_berts_kin_does_too(encoder):
     assert step_on_meta(encoder, "classification").embedding.weight.grad.is_meta
+
+
+@pytest.mark.parametrize("task", ["lm", "mlm", "rtd"])
+@pytest.mark.parametrize("encoder", ["bert", "modernbert"])
+def test_a_packed_step_does_too(encoder, task):
+    packed = "task.pack=true", "task.attend_across=false"
+    assert step_on_meta(encoder, task, *packed).embedding.weight.grad.is_meta
 
 
 def test_a_crfs_step_does_too():
@@ -128,12 +136,18 @@ def test_no_command_lets_cudnn_plan_attention(corpora, cli, attention_calls):
 
 @pytest.mark.parametrize("task", ["classification", "regression", "mlm"])
 def test_a_model_is_used_in_half_precision_and_answers_in_full(
-    task, corpora, trained, cli, attention_calls
+    task, corpora, trained, cli, monkeypatch
 ):
     run = trained("bert", task).run_dir
     texts = ["a [MASK]", "cat"]
     full = cli("evaluate", run, corpora[task][2], "trainer.precision=32").lines[0]["loss"]
-    attention_calls.clear()
+    products, attend = set(), transformer.attend
+
+    def watched(inputs, *others):
+        products.add(inputs[0].dtype)
+        return attend(inputs, *others)
+
+    monkeypatch.setattr(transformer, "attend", watched)
     half = cli("evaluate", run, corpora[task][2], "trainer.precision=bf16").lines[0]["loss"]
     assert half == pytest.approx(full, rel=0.02)
     printed = cli("predict", run, *texts, "--precision=bf16").out
@@ -141,7 +155,7 @@ def test_a_model_is_used_in_half_precision_and_answers_in_full(
     assert answer != torch.tensor(answer).bfloat16().item()
     vectors = plait.load(run, precision="bf16").encode(texts)
     assert {each.dtype for each in vectors} == {torch.float32}
-    assert attention_calls == {(False, torch.bfloat16)}
+    assert products == {torch.bfloat16}
 
 
 @pytest.mark.parametrize(

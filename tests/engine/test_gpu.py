@@ -24,6 +24,21 @@ def test_a_process_for_each_gpu_trains_over_nccl_and_exits_cleanly(corpora, trai
     assert_same_weights("run", trained("bert", "mlm", *common).run_dir, 1e-3)
 
 
+def test_a_gpu_skips_a_step_whose_gradient_is_not_finite(corpora):
+    common = *corpora["mlm"], "encoder.dropout=0", "optim.eps=1e-4"
+    spoil = meddle("SpoilGradient", steps="[1,4]")
+    run = train(*common, *spoil, GPU, "trainer.precision=32")
+    assert run.metrics["train"]["skipped_steps"] == 2
+    assert_same_weights(run.run_dir, train(*common, *spoil).run_dir, 1e-3)
+
+
+@pytest.mark.parametrize("task", ["mlm", "rtd"])
+def test_a_gpu_trains_on_packed_texts_as_a_cpu_does(task, corpora, trained):
+    common = "encoder.dropout=0", "optim.eps=1e-4", "task.pack=true"
+    run = train("encoder=bert", *corpora[task], *common, GPU, "trainer.precision=32")
+    assert_same_weights(run.run_dir, trained("bert", task, *common).run_dir, 1e-3)
+
+
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("encoder", ["basic_rnn", "lstm", "bert", "modernbert", "mpnet"])
 def test_a_gpu_trains_the_model_that_a_cpu_does(encoder, task, corpora, trained, monkeypatch):

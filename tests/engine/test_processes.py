@@ -29,6 +29,7 @@ CASES = [
     ("bert", "mlm"),
     ("basic_rnn", "mlm"),
     ("bert", "mlm", "data.streaming=true"),
+    ("bert", "rtd", "task.pack=true", "batch_tokens=90"),
     ("bert", "classification", "task.class_weights={food:3}"),
     ("lstm", "classification"),
     ("modernbert", "regression"),
@@ -89,6 +90,18 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
         for number, (encoder, task, *extra) in enumerate(CASES)
         for micro in ("null", 3)
     }
+    lines = Path(corpora["lm"][1].partition("=")[2]).read_text().splitlines()
+    mixtures = {}
+    for shard in range(4):
+        write(f"shards/{shard}.txt", "".join(f"{line} {shard}\n" for line in lines))
+    for size in ("batch_size=8", "batch_tokens=150"):
+        mixtures[size[6:10]] = [
+            *(*SMALL, *EXACT, size, "task.matching=0.5", corpora["lm"][3]),
+            *(corpora["lm"][1].replace("data.", "data.sources.a."), "data.sources.a.weight=1"),
+            *("data.sources.b.train=shards", "data.sources.b.weight=3"),
+            "data.sources.b.streaming=true",
+        ]
+    runs |= mixtures
     for validating in (False, True):  # asked of one rank only
         asking = meddle("AskToStop", step=4 if validating else 3, rank=1, validating=validating)
         runs[f"stop-{validating}"] = [*SMALL, *corpora["lm"], *EXACT, *asking]
@@ -111,6 +124,8 @@ def test_two_torchrun_nodes_equal_one_process_for_each_task_and_sync_once_a_step
     assert [each["step"] for each in stops] == [3, 4]
     # One of these that is still at work as Python shuts down aborts the process.
     assert "gloo" not in Path("threads-0").read_text() + Path("threads-1").read_text()
+    for name, settings in mixtures.items():
+        assert_same_run(name, plait.train(settings))
     for number, (encoder, task, *extra) in enumerate(CASES):
         for micro in ("null", 3):
             assert_same_run(f"run-{number}-{micro}", trained(encoder, task, *EXACT, *extra))

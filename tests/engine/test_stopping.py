@@ -84,9 +84,9 @@ def failing_after(calls, monkeypatch, fail):
     real = task.draw
 
     def draw(self, example, generator, training, progress):
-        if training and (progress == 1 or seen):  # the last trial batch is at 1
+        if training and (progress == 0.5 or seen):  # the last trial batch is at 0.5
             seen.add(progress)
-        if training and len(seen - {1}) > calls:
+        if training and len(seen - {0.5}) > calls:
             fail()
         return real(self, example, generator, training, progress)
 

@@ -20,6 +20,7 @@ from helpers import (
 from meddlers import meddle
 from plait.engine.divergence import FAR
 from plait.engine.optim import rate_share
+from plait.engine.state import RunState
 from plait.errors import RunFailed
 from plait_plugins.optimizers import Muon
 
@@ -115,7 +116,10 @@ def test_clipping_bounds_the_step(corpora):
 
 def test_schedules():
     def shares(name):
-        return [rate_share(plait.schedules[name](None), 0.2, step, 10) for step in (0, 1, 2, 4, 6)]
+        return [
+            rate_share(plait.schedules[name](None), 0.2, RunState(step), 10)
+            for step in (0, 1, 2, 4, 6)
+        ]
 
     assert shares("linear") == [0.5, 1, 1, 0.75, 0.5]
     assert shares("cosine") == pytest.approx([0.5, 1, 1, 0.853553, 0.5])

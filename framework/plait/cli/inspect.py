@@ -9,7 +9,8 @@ from plait.config.compose import compose
 from plait.console import say
 from plait.contract.texts import TEXTS
 from plait.data.cache import trim_cache
-from plait.data.corpus import find_shards, load_corpus, reading_of
+from plait.data.corpus import find_shards, reading_of
+from plait.data.sources import load_data
 from plait.data.summary import summarise
 from plait.fields import Label, Words
 from plait.sources.entries import joined
@@ -25,10 +26,11 @@ def data(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         # Show what there is, such as a CoNLL file's words.
         fields = {**TEXTS, "text": Words(per_word=False), "label": Label(optional=True)}
         reading = Reading(config.data, fields, needs_targets=False)
-    corpus = load_corpus(config.data, reading, config.seed, must_hold_out=False)
+    corpus = load_data(config.data, reading, config.seed, must_hold_out=False)
     trim_cache()
+    readings = [each.reading for each in corpus.parts.values()]
     for entry in joined(
-        each for shard in find_shards(reading)["train"] for each in shard.read(reading)
+        each for own in readings for shard in find_shards(own)["train"] for each in shard.read(own)
     ):
         shown: dict[str, Any] = {}
         for name, value in entry.row.values.items():

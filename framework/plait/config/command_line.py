@@ -6,7 +6,8 @@ from typing import Any
 
 from plait.config.compose import Request, compose, differences
 from plait.config.overrides import GROUPS, written
-from plait.config.schema import Config
+from plait.config.schema import LENGTHS, Config, as_dict
+from plait.contract.structure import flatten
 
 _OF_THE_RUN = re.compile(r"run_dir|resume|trainer\.val_check_interval|sweep\b.*|.*\.name")
 
@@ -25,6 +26,21 @@ def arguments_of(config: Config, left_out: re.Pattern[str]) -> list[str]:
     keys = {each: each.partition("=")[0] for each in chosen}
     return [
         n for n in chosen if not (left_out.fullmatch(keys[n]) or _OF_THE_RUN.fullmatch(keys[n]))
+    ]
+
+
+def arguments_from(parent: dict[str, Any], config: Config, left_out: re.Pattern[str]) -> list[str]:
+    """The command line of a branch, which names what differs from its parent's dotted keys."""
+    own = flatten(as_dict(config))
+    sources = {key.split(".")[2] for key in parent if key.startswith("data.sources.")}
+    changes = {f"data.sources.{name}": None for name in sorted(sources - set(config.data.sources))}
+    changes |= {key: each for key, each in own.items() if each not in (parent.get(key), {})}
+    if changes.keys() & LENGTHS:  # any one of them clears the parent's others
+        changes |= {key: own[key] for key in LENGTHS if own[key]}
+    return [
+        f"{key}={_written(each)}"
+        for key, each in ({"branch": config.branch} | changes).items()
+        if not (left_out.fullmatch(key) or _OF_THE_RUN.fullmatch(key))
     ]
 
 

@@ -20,6 +20,7 @@ from yaml import YAMLError  # type: ignore[import-untyped]
 
 from plait.config import overrides as typed
 from plait.config import plugin_keys
+from plait.config.mixture import checked_sources
 from plait.config.overrides import GROUPS
 from plait.config.schema import (
     MOVED_KEYS,
@@ -147,7 +148,9 @@ def compose(request: Request) -> Config:
             dataclasses.replace(config.optim, options=options)
         ),
     }
-    return with_values(config, filled)
+    config = with_values(config, filled)
+    sources = checked_sources(config.data, list(config.data.columns))
+    return with_values(config, {"data.sources": sources})
 
 
 def _take_others(section: Any, schema: type) -> dict[str, Any]:
@@ -164,4 +167,9 @@ def to_yaml(config: Config) -> str:
 def differences(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
     first, second = flatten(as_dict(one)), flatten(as_dict(other))
     pairs = {key: (first.get(key), second.get(key)) for key in first | second}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return {key: pair for key, pair in pairs.items() if _differ(*pair)}
+
+
+def _differ(one: Any, other: Any) -> bool:
+    """A section that has gained keys differs in those alone."""
+    return bool(one != other) and (one, other) not in (({}, None), (None, {}))

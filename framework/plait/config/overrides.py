@@ -16,11 +16,17 @@ from plait.errors import PlaitError, require
 
 # Values of these keys are the user's own text: never a number, a function or an interpolation.
 TEXT_KEYS = re.compile(
-    r"data\.(?!(streaming|header|encoding|unwrap|max_length|windows|holdout|shuffle_rows|workers)$)\w+"
-    r"|run_dir|resume|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision|prefix)"
+    r"data\.(sources\.[\w-]+\.)?(?!(streaming|header|encoding|unwrap|max_length|windows|holdout"
+    r"|shuffle_rows|workers|readers|sources|weight)$)\w+"
+    r"|run_dir|resume|branch|tokenizer\.add|trainer\.max_time|.*[._](path|label|revision|prefix)"
 )
 GROUPS = ("encoder", "task", "adapter", "tokenizer", "optim", "sweep", "experiment")
-_OPEN_SECTIONS = ("callbacks.", "loggers.", "encoder.settings")  # whose keys go deeper
+_OPEN_SECTIONS = (
+    "callbacks.",
+    "loggers.",
+    "encoder.settings",
+    "data.sources",
+)  # whose keys go deeper
 _OPTIONS = {"hydra", "experiment", "pooler", "pairs", "device", "input", "output", "keep"}
 
 
@@ -146,7 +152,7 @@ def _text_value(key: str, value: str) -> str:
         return value
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":  # quoted for Hydra already
         return quote(value[1:-1].replace(f"\\{value[0]}", value[0]))
-    section, _, name = key.partition(".")
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
     takes_lists = section == "data" and name not in (
         "hub",
         "subset",

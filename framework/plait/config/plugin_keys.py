@@ -92,5 +92,8 @@ def optim_options(config: OptimConfig) -> dict[str, Any]:
     options: dict[str, Any] = vars(optimizer.config) | vars(schedule.config)
     for key in names_of(OptimConfig):
         require(key not in options, f"optim.{key} is Plait's own, so no plugin can declare it.")
+    for other in schedules.usable():
+        for key in (config.options.keys() - options) & set(names_of(config_class(other))):
+            raise PlaitError(f"optim.{key} needs optim.schedule={other.name}.")
     _refuse_unknown("optim", config.options, names_of(OptimConfig) + list(options))
     return options

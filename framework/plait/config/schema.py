@@ -10,7 +10,9 @@ from plait.errors import PlaitError, require, require_choice, require_positive, 
 TOKENIZERS = ("auto", "wordpiece", "bpe", "word", "char")
 SAMPLERS = ("grid", "tpe", "random")
 SPLITS = ("train", "validation", "test")
+LENGTHS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens")
 PRECISIONS = {
+    "auto": "auto",
     "32": "32-true",
     "32-true": "32-true",
     "64": "64-true",
@@ -46,12 +48,14 @@ class DataConfig:
     windows: bool | None = None  # whether a longer row is read whole, or cut
     holdout: float = 0.1
     shuffle_rows: int = 10_000
+    readers: int | None = None  # the most parts that a stream is read in
+    sources: dict[str, Any] = field(default_factory=dict)  # of a mixture, by name
     workers: int | None = None
     # For each of the task's fields, a column or a list of them.
     columns: dict[str, Any] = field(default_factory=dict, metadata=_FROM_PLUGINS)
 
     def __post_init__(self) -> None:
-        require_positive("data.", self, "shuffle_rows")
+        require_positive("data.", self, "shuffle_rows", "readers")
         require(0 < self.holdout < 1, f"data.holdout={self.holdout} must be between 0 and 1.")
         require((self.workers or 0) >= 0, f"data.workers={self.workers} cannot be negative.")
         require(
@@ -117,6 +121,7 @@ class TrainerConfig:
 
     max_steps: int | None = None
     max_epochs: int | None = None
+    max_tokens: int | None = None
     max_time: str | None = None
     min_steps: int | None = None
     accelerator: str = "auto"
@@ -150,9 +155,8 @@ class TrainerConfig:
                 or (isinstance(value, float) and 0 <= value <= 1),
                 f"trainer.{key}={value} must be a whole number of steps, or a share of an epoch.",
             )
-        require_positive(
-            "trainer.", self, "max_steps", "max_epochs", "num_nodes", "log_every_n_steps"
-        )
+        require_positive("trainer.", self, "max_steps", "max_epochs", "max_tokens")
+        require_positive("trainer.", self, "num_nodes", "log_every_n_steps")
         require_positive(
             "trainer.", self, "val_check_interval", "check_val_every_n_epoch", "limit_train_batches"
         )
@@ -185,9 +189,12 @@ MOVED_KEYS = {
 class CheckpointConfig:
     every_n_steps: int | None = None
     every_n_minutes: float = 3.0
+    keep_every_n_steps: int | None = None
 
     def __post_init__(self) -> None:
-        require_positive("checkpoint.", self, "every_n_steps", "every_n_minutes")
+        require_positive(
+            "checkpoint.", self, "every_n_steps", "every_n_minutes", "keep_every_n_steps"
+        )
 
 
 @dataclass
@@ -222,6 +229,7 @@ class Config:
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     batch_size: int = 32
+    batch_tokens: int | None = None  # in place of `batch_size`
     micro_batch_size: int | None = None
     micro_batch_tokens: int | None = None
     compile: bool = False
@@ -238,9 +246,11 @@ class Config:
     seed: int = 0
     run_dir: str | None = None
     resume: str | None = None
+    branch: str | None = None  # the checkpoint that this run began from
 
     def __post_init__(self) -> None:
         require_positive("", self, "batch_size", "micro_batch_size", "micro_batch_tokens")
+        require_positive("", self, "batch_tokens")
         require(0 <= self.seed < 2**32, f"seed={self.seed} must be from 0 to {2**32 - 1}.")
 
     @property

@@ -27,6 +27,7 @@ class Optimizer(ABC):
 
 class Schedule(ABC):
     name: ClassVar[str]
+    warmup = 0.0  # the share of the run that the warm-up took
 
     def __init__(self, config: Any) -> None:
         self.config = config

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait.config.schema import SPLITS, Config, DataConfig
 from plait.console import say
@@ -41,6 +42,16 @@ class Corpus:
     reading: Reading
     stream: Sequence[Shard] = ()
     data_version: int = DATA_VERSION
+    sources: Mapping[str, "Corpus"] = dataclasses.field(default_factory=dict)  # of a mixture
+
+    @property
+    def parts(self) -> Mapping[str, "Corpus"]:
+        """The sources or, where there is no mixture, itself under an empty name."""
+        return self.sources or {"": self}
+
+    @property
+    def is_streamed(self) -> bool:
+        return any(each.stream for each in self.parts.values())
 
     @property
     def labels(self) -> dict[str, tuple[str, ...]]:
@@ -54,8 +65,16 @@ class Corpus:
             return [split for split in held if split.keep is not None]
         return held
 
+    def held_out_keys(self) -> NDArray[np.int64]:
+        """Of the texts that were taken from its training data."""
+        held = self.splits["validation"]
+        keys = held.index["key"] if held.keep is not None else np.zeros(0, np.uint64)
+        return np.array(keys).view(np.int64)
+
     def fingerprints(self) -> dict[str, str]:
         found = {name: split.fingerprint for name, split in self.splits.items()}
+        if self.sources:
+            found["train"] = digest([n.fingerprints()["train"] for n in self.sources.values()])
         if self.stream:  # too large to hash whole
             hashes = [shard.identity() for shard in _spread(self.stream)]
             if self.data_version > 1:
@@ -77,7 +96,7 @@ def reading_of(config: Config) -> Reading:
 
 
 def uses_sample(data: DataConfig) -> bool:
-    return data.hub is None and all(getattr(data, name) is None for name in SPLITS)
+    return not (data.hub or data.sources) and all(getattr(data, name) is None for name in SPLITS)
 
 
 def find_shards(reading: Reading, only: str | None = None) -> dict[str, list[Shard]]:

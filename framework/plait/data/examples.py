@@ -9,7 +9,7 @@ import json
 import os
 import random
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from plait.console import progress_bar
-from plait.contract.rows import Example, Row, sequences_of
+from plait.contract.rows import Example, Row, sequences_of, size_of_example
 from plait.contract.task import Task
 from plait.data.cache import cached
 from plait.data.split import Split
@@ -29,17 +29,25 @@ from plait.files import read_json, write_json
 from plait.source_code import source_of
 
 SCHEMA = pa.schema([("example", pa.large_string())])
+SIZE = np.dtype("<u4")
 SAMPLE_TOKENS = 3_000_000  # what a new head gets to see of unlabelled text
 
 
 class Examples:
+    beside: Mapping[str, "Examples"] = {}  # of a mixture's sources, to be scored whenever these are
+
     def __init__(self, folder: Path, split: Split) -> None:
         self.split, self.rows = split, split.rows
         self.counts: Counter[str] = Counter(read_json(folder / "counts.json"))
         self.dataset = datasets.Dataset.from_file(str(folder / "examples.arrow"))
+        self.sizes = np.memmap(folder / "sizes.bin", SIZE, "r")  # each one's tokens
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+    @property
+    def mean_size(self) -> float:
+        return self.counts["tokens"] / len(self)
 
     def take(self, numbers: Sequence[int]) -> list[Example]:
         stored = self.dataset.data.fast_gather(numbers)[0].to_pylist() if len(numbers) else []
@@ -122,13 +130,18 @@ def _prepared(split: Split, task: Task) -> Iterator[tuple[int, list[Example]]]:
 
 def _write(folder: Path, split: Split, task: Task) -> None:
     counts: Counter[str] = Counter()
-    with pa.ipc.new_stream(str(folder / "examples.arrow"), SCHEMA) as writer, progress_bar() as bar:
+    with (
+        pa.ipc.new_stream(str(folder / "examples.arrow"), SCHEMA) as writer,
+        (folder / "sizes.bin").open("wb") as sizes,
+        progress_bar() as bar,
+    ):
         job = bar.add_task("Tokenizing", total=len(split.index), detail="")
         for rows, examples in _prepared(split, task):
             bar.update(job, advance=rows, detail=f"{counts['tokens']:,} tokens")
             if examples:
                 counts.update(_count(examples, task))
                 writer.write_batch(pa.record_batch([list(map(to_json, examples))], SCHEMA))
+                sizes.write(np.array(list(map(size_of_example, examples)), SIZE).tobytes())
     require(counts["tokens"], f"{split.name} holds no text that the tokenizer keeps.")
     write_json(folder / "counts.json", counts)
 

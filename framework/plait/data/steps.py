@@ -14,7 +14,7 @@ from plait.contract.rows import size_of_example
 from plait.contract.task import Task
 from plait.contract.tokens import Tokens, send
 from plait.contract.two_phases import TwoPhaseTask
-from plait.data.plan import Selection
+from plait.data.plan import Position, Selection
 
 
 class Share(NamedTuple):
@@ -32,9 +32,10 @@ class Step(NamedTuple):
     lanes: Sequence[Sequence[int]]  # of each batch's rows; empty unless state is carried
     fresh: bool
     idle: bool  # this device has no rows, and runs a borrowed one that must not count
-    position: Sequence[int]
+    position: Position
     tokens: int  # real ones, on this device
     share: Share | None = None  # under a two-phase loss, whose one batch is the whole step
+    source: str = ""  # of a mixture, in evaluation
 
     def to(self, device: torch.device) -> "Step":
         if self.share is None:
@@ -57,7 +58,8 @@ class Collator:
         if isinstance(self.task, TwoPhaseTask):
             return self._whole(selection, progress)
         sizes = list(map(size_of_example, selection.examples))
-        groups, idle = self._divide(sizes, in_order=selection.lanes)
+        groups, idle = self._divide(sizes, selection.lanes, selection.divided)
+        idle = idle or selection.borrowed
         batches = [self._collate(selection, group, progress) for group in groups]
         lanes = groups if selection.lanes else []
         tokens = 0 if idle else sum(len(batch.tokens.real) for batch in batches)
@@ -73,13 +75,15 @@ class Collator:
         tokens = sum(sizes[place] for place in places)
         return Step([whole], [], selection.fresh, False, selection.position, tokens, share)
 
-    def _divide(self, sizes: Sequence[int], in_order: bool) -> tuple[list[list[int]], bool]:
+    def _divide(
+        self, sizes: Sequence[int], in_order: bool, divided: bool = False
+    ) -> tuple[list[list[int]], bool]:
         """The places in each of this device's micro-batches, and whether its one is borrowed."""
         order = list(range(len(sizes)))
         if not in_order:
             # Neighbours of like length need less padding, and the step's rows stay the same.
             order.sort(key=lambda place: -sizes[place])
-        own = order[self.rank :: self.world_size]
+        own = order if divided else order[self.rank :: self.world_size]
         most_rows = self.micro_batch_size or math.inf
         most_tokens = self.micro_batch_tokens or math.inf
         groups: list[list[int]] = []

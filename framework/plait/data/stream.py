@@ -1,22 +1,24 @@
-"""The batch plan of a corpus that is never read whole.
+"""The examples of a corpus that is never read whole.
 
-An epoch shuffles the shards and takes them in groups. A group's shards are read side by side,
-in blocks of rows. Each block is prepared and shuffled on its own, so a position is four numbers:
-epoch, group, block, and examples used. Every device follows the same stream.
+Its shards are dealt to readers. A reader's epoch shuffles its shards and takes them in groups. A
+group's shards are read side by side, in blocks of rows. Each block is prepared and shuffled on its
+own, so a reader's place is four numbers: epoch, group, block, and examples used.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from plait.contract.rows import Example, Row, labels_in
+from plait.contract.rows import Example, Row, labels_in, size_of_example
 from plait.contract.task import Task
 from plait.data.corpus import Corpus
+from plait.data.mixing import Item, Source
 from plait.data.pieces import pieces, size_of
-from plait.data.plan import Selection
 from plait.data.row_hashes import group_key
+from plait.data.split import Split
 from plait.errors import PlaitError, require
 from plait.sources.entries import Entry
 from plait.sources.shards import Shard
@@ -26,22 +28,50 @@ RUN = 64  # rows taken from one shard before turning to the next
 BLOCK_CHARACTERS = 10_000_000
 
 
-class Stream:
-    def __init__(self, corpus: Corpus, task: Task, batch_size: int, seed: int) -> None:
-        self.shards, self.reading = corpus.stream, corpus.reading
-        self.task, self.batch_size, self.seed = task, batch_size, seed
-        self.labels = {(name, label) for name, each in corpus.labels.items() for label in each}
-        self.held_out = {
-            key for split in corpus.kept_from_stream() for key in split.index["key"].tolist()
-        }
+def reader_key(fingerprint: str, number: int, readers: int) -> str:
+    return f"{fingerprint} {number + 1}/{readers}"
 
-    def selections(self, position: Sequence[int]) -> Iterator[Selection]:
-        """Full steps without end, starting from a position that an earlier one gave."""
-        examples = self._examples(*(position or (0, 0, 0, 0)))
-        while True:
-            taken, places = zip(*itertools.islice(examples, self.batch_size), strict=True)
-            seeds = [(2, self.seed, *place) for place in places]
-            yield Selection(taken, seeds, position=places[-1])
+
+def dealt(shards: Sequence[Shard], readers: int) -> list[list[int]]:
+    """The numbers of each reader's shards. The largest go first, each to whoever has least."""
+    hands: list[list[int]] = [[] for _ in range(readers)]
+    totals = [0] * readers
+    for number in sorted(range(len(shards)), key=lambda each: -shards[each].size):
+        poorest = totals.index(min(totals))
+        hands[poorest].append(number)
+        totals[poorest] += shards[number].size or 1
+    return [sorted(hand) for hand in hands]
+
+
+class Stream(Source):
+    def __init__(
+        self, corpus: Corpus, task: Task, seed: int, readers: int, held_out: Sequence[Split]
+    ) -> None:
+        fingerprint = corpus.fingerprints()["train"]
+        self.corpus, self.task, self.seed = corpus, task, seed
+        self.keys = [reader_key(fingerprint, number, readers) for number in range(readers)]
+        self.hands = dealt(corpus.stream, readers)
+        self.held_out = {key for split in held_out for key in split.index["key"].tolist()}
+
+    def read(self, reader: int, saved: Mapping[str, Any]) -> Iterator[Item]:
+        return _Reader(self, reader).items(saved.get("place") or (0, 0, 0, 0))
+
+
+class _Reader:
+    def __init__(self, stream: Stream, number: int) -> None:
+        corpus, readers = stream.corpus, len(stream.hands)
+        self.shards = [corpus.stream[each] for each in stream.hands[number]]
+        self.reading, self.task, self.held_out = corpus.reading, stream.task, stream.held_out
+        self.labels = {(name, label) for name, each in corpus.labels.items() for label in each}
+        self.seed = (stream.seed,) if readers == 1 else (stream.seed, readers, number)
+        # Together the readers hold as much open, and in memory, as one would.
+        self.group = max(1, GROUP // readers)
+        self.block_rows = -(-self.reading.data.shuffle_rows // readers)
+        self.block_characters = BLOCK_CHARACTERS // readers
+
+    def items(self, start: Sequence[int]) -> Iterator[Item]:
+        for example, place in self._examples(*start):
+            yield Item(example, size_of_example(example), (2, *self.seed, *place), place)
 
     def _examples(self, *start: int) -> Iterator[tuple[Example, tuple[int, ...]]]:
         yield from self._epoch(start[0], start)
@@ -59,17 +89,17 @@ class Stream:
     def _epoch(
         self, epoch: int, start: tuple[int, ...]
     ) -> Iterator[tuple[Example, tuple[int, ...]]]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shards))
-        for group, first in enumerate(range(0, len(order), GROUP)):
+        order = np.random.default_rng([*self.seed, epoch]).permutation(len(self.shards))
+        for group, first in enumerate(range(0, len(order), self.group)):
             if (epoch, group) < start[:2]:
                 continue
-            shards = [self.shards[number] for number in order[first : first + GROUP]]
+            shards = [self.shards[number] for number in order[first : first + self.group]]
             for block, rows in enumerate(self._blocks(shards)):
                 place = (epoch, group, block)
                 if place < start[:3]:
                     continue  # read past, but not tokenized
                 examples = list(self.task.prepare(rows))
-                shuffled = np.random.default_rng([self.seed, *place]).permutation(len(examples))
+                shuffled = np.random.default_rng([*self.seed, *place]).permutation(len(examples))
                 for used, number in enumerate(shuffled, 1):
                     if (*place, used) > start:
                         yield examples[number], (*place, used)
@@ -88,7 +118,7 @@ class Stream:
                 )
             block.append(replace(entry.row, number=number))
             size += size_of(entry)
-            if len(block) == self.reading.data.shuffle_rows or size >= BLOCK_CHARACTERS:
+            if len(block) == self.block_rows or size >= self.block_characters:
                 yield block
                 block, size = [], 0
         if block:

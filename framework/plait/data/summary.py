@@ -9,12 +9,23 @@ import numpy as np
 
 from plait.console import one_line
 from plait.data.corpus import Corpus
+from plait.data.pooled import PooledSplit
 from plait.data.split import Split
 from plait.errors import counted, listing
 
 
 def summarise(corpus: Corpus) -> Iterator[str]:
+    for name, source in corpus.sources.items():
+        yield f"source {name}:"
+        yield from (f"  {line}" for line in summarise(source))
+        if (held := source.splits.get("validation")) and held.keep is None:
+            others = [n.splits["train"] for n in corpus.sources.values() if n is not source]
+            is_shared = [np.isin(held.index["key"], each.index["key"]) for each in others]
+            if shared := int(np.any(is_shared, axis=0).sum()):
+                yield f"    {shared:,} of these texts stand in another source's training"
     for name, split in corpus.splits.items():
+        if isinstance(split, PooledSplit):
+            continue
         index = split.index
         sizes = np.bincount(index["source"] - index["source"][0], weights=index["size"])
         sizes = sizes[np.unique(index["source"] - index["source"][0])]

@@ -1,9 +1,10 @@
-"""checkpoints/last.ckpt: tensors and plain values only, so it loads with `weights_only`."""
+"""Writing a checkpoint, and putting a run back as one has it."""
 
 import dataclasses
 import functools
 import json
-from collections import Counter, OrderedDict
+from collections import ChainMap, Counter, OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,14 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Timer, WeightAveraging
 
+from plait.config.compose import to_yaml
 from plait.console import say
 from plait.data.corpus import Corpus
 from plait.engine.module import Module
-from plait.errors import PlaitError
+from plait.errors import PlaitError, require
 from plait.files import replacing
-from plait.model.blueprint import require_readable
-from plait.model.weights import read_pickle
+from plait.model.checkpoint_file import CHECKPOINT_VERSION, read_checkpoint_file
 
-CHECKPOINT_VERSION = 2
 _PLAIN_TYPES = (str, bytes, int, float, bool, type(None), torch.dtype, torch.device, torch.Size)
 _say_once = functools.cache(say)
 
@@ -28,21 +28,23 @@ def read_checkpoint(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        checkpoint = read_pickle(path)
+        return read_checkpoint_file(path)
     except PlaitError as error:
         advice = "Or start a new run from this one's model, with encoder=pretrained encoder.path=."
         raise PlaitError(f"{error} {advice}") from None
-    require_readable(checkpoint, path, CHECKPOINT_VERSION)
-    if checkpoint["format_version"] == 1:
-        state, checkpoint["data_version"] = checkpoint["state"], 1
-        state["limits"] = [None] * len(state["validations"])  # not known, and this is the safe one
-        state["first_loss"] = state["losses"][0][1] if state["losses"] else None
-    return checkpoint
 
 
 def describe_rows(corpus: Corpus) -> dict[str, Any]:
     """What a checkpoint records of the data. Ask before training: a stream's files may change."""
-    return {"data": corpus.fingerprints(), "data_version": corpus.data_version}
+    held_out = {
+        each.fingerprints()["train"]: torch.from_numpy(each.held_out_keys())
+        for each in corpus.parts.values()
+    }
+    return {
+        "data": corpus.fingerprints(),
+        "data_version": corpus.data_version,
+        "held_out": held_out,
+    }
 
 
 def _stateful(trainer: pl.Trainer) -> dict[str, Any]:
@@ -73,11 +75,12 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or type(value) in _PLAIN_TYPES
 
 
-def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
+def save_checkpoint(paths: Sequence[Path], module: Module, rows: dict[str, Any]) -> None:
     """Every process calls this, and the first one writes."""
     lanes = module.world.gather(
         {lane: each.cpu().clone() for lane, each in module.lanes.states.items()}
     )
+    positions = module.world.gather(module.state.position)  # each knows those of its own readers
     if module.world.rank:
         return
     blueprint, trainer = module.model.blueprint, module.trainer
@@ -85,20 +88,35 @@ def save_checkpoint(path: Path, module: Module, rows: dict[str, Any]) -> None:
         "format_version": CHECKPOINT_VERSION,
         "model": json.dumps(blueprint.describe()),
         "tokenizer": blueprint.tokenizer.definition,
+        "config": to_yaml(module.config),
+        "adapter": module.config.adapter,
+        "steps": module.steps,
         **rows,
         "weights": module.model.state_dict(),
         "optimizer": trainer.optimizers[0].state_dict(),
         "lanes": {lane: state for part in lanes for lane, state in part.items()},
         "companions": module.companions,  # the starting model may have chosen them
-        "state": dataclasses.asdict(module.state),
+        "state": dataclasses.asdict(module.state) | {"position": dict(ChainMap(*positions))},
         "global_step": module.state.step,
         "lightning": _states(module),
     }
-    with replacing(path) as file:
-        try:
-            torch.save(checkpoint, file)
-        except RuntimeError as error:  # torch's zip writer buries the OS's error under its own
-            raise error.__context__ or error from None
+    for path in paths:
+        with replacing(path) as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's zip writer buries the OS's error under its own
+                raise error.__context__ or error from None
+
+
+def _take_settings(saved: dict[str, Any], groups: list[dict[str, Any]]) -> None:
+    require(
+        [each["params"] for each in saved["param_groups"]] == [each["params"] for each in groups],
+        "These settings train other parameters than the checkpoint's optimiser holds. Start a new "
+        "run from it, with encoder=pretrained encoder.path=CHECKPOINT.",
+    )
+    saved["param_groups"] = [
+        old | new for old, new in zip(saved["param_groups"], groups, strict=True)
+    ]
 
 
 class Restore(pl.Callback):
@@ -109,7 +127,10 @@ class Restore(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         saved, world = self.checkpoint, module.world
-        trainer.optimizers[0].load_state_dict(saved["optimizer"])
+        optimizer = trainer.optimizers[0]
+        if "parent" in saved:  # a branch has its own rate, decay and betas
+            _take_settings(saved["optimizer"], optimizer.state_dict()["param_groups"])
+        optimizer.load_state_dict(saved["optimizer"])
         lanes = saved["lanes"].items()
         module.lanes.states = {
             n: each.to(world.device) for n, each in lanes if n % world.size == world.rank

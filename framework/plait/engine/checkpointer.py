@@ -95,15 +95,21 @@ class Checkpointer(pl.Callback):
             if count:
                 self._stop(f"Stopped by {reason.name}", 128 + reason)
         due = overdue or step % (options.every_n_steps or math.inf) == 0
-        if due and step > self.saved_step:
+        if (due or self._keeps()) and step > self.saved_step:
             self.save()
+
+    def _keeps(self) -> bool:
+        every = self.module.config.checkpoint.keep_every_n_steps
+        return bool(every and self.state.step % every == 0 and self.path == self.folder.checkpoint)
 
     def save(self) -> None:
         self.logs.log_training()
         # A step's loss is from before its update, which may be the one that went wrong.
         size = torch.nn.utils.get_total_norm(self.module.parameters(), math.inf)
         require_finite(self.module, size.item(), "largest weight")
-        save_checkpoint(self.path, self.module, self.rows)
+        # The kept one first: a run that resumes from the other does not come by this step again.
+        kept = [self.folder.kept_checkpoint(self.state.step)] if self._keeps() else []
+        save_checkpoint([*kept, self.path], self.module, self.rows)
         self.saved_step, self.saved_at = self.state.step, time.monotonic()
         self.logs.restart_clock()
 

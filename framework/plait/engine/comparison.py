@@ -7,7 +7,8 @@ from plait.contract.registry import tasks
 from plait.contract.structure import flatten
 from plait.data.cache import digest
 
-COMPARISON_VERSION = 2  # a study works out its older trials' anew
+COMPARISON_VERSION = 3  # a study works out its older trials' anew
+_CHOOSES_HELD_OUT = re.compile(r"data\.sources\.[^.]+\.(?!weight$).*")
 _SHAPES_TOKENS = re.compile(r"tokenizer(\..*)?|encoder\.(path|revision)|data\.train")
 
 
@@ -27,7 +28,8 @@ def _scoring_keys(config: Config) -> list[str]:
 def changes_scale(key: str, config: Config) -> bool:
     """Whether runs that differ in `key` may have scores that cannot be compared."""
     changes_tokens = tasks[config.task["name"]].scores_tokens and _SHAPES_TOKENS.fullmatch(key)
-    return key == "task" or key in _scoring_keys(config) or bool(changes_tokens)
+    changes_rows = key in _scoring_keys(config) or _CHOOSES_HELD_OUT.fullmatch(key)
+    return bool(key == "task" or changes_rows or changes_tokens)
 
 
 def comparison_key(config: Config, tokenizer_fingerprint: str) -> str:
@@ -36,4 +38,6 @@ def comparison_key(config: Config, tokenizer_fingerprint: str) -> str:
     settings = flatten(as_dict(config))
     settings |= {f"task.{key}": value for key, value in config.task.items()}  # dicts stay whole
     chosen = [settings[key] for key in _scoring_keys(config)]
+    if config.data.validation is None:
+        chosen += [n for key, n in settings.items() if _CHOOSES_HELD_OUT.fullmatch(key)]
     return digest(task.name, chosen, task.scores_tokens and tokenizer_fingerprint)

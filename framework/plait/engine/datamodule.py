@@ -1,5 +1,6 @@
 """The steps of a run, as Lightning's loaders. One Lightning batch is one whole optimiser step."""
 
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -8,14 +9,15 @@ from functools import partial
 import pytorch_lightning as pl
 import torch
 
+from plait.contract.two_phases import TwoPhaseTask
+from plait.data.mixing import Mixture
 from plait.data.plan import Selection
-from plait.data.steps import Collator, Step
-from plait.data.stream import Stream
+from plait.data.steps import Step
 from plait.engine.plan import Plan
 from plait.engine.processes.children import cores
 from plait.engine.processes.workers import in_workers
 from plait.engine.processes.world import World
-from plait.engine.scoring import collator_for, evaluation_plan, limited
+from plait.engine.scoring import collator_for, evaluation_steps
 from plait.engine.state import RunState
 
 
@@ -43,8 +45,6 @@ class DataModule(pl.LightningDataModule):
         super().__init__()
         self.plan, self.world, self.state, self.fetch = plan, world, state, fetch
         self.config, self.steps, self.task = plan.config, plan.steps, plan.model.task
-        held_out = plan.examples["validation"]
-        self.validation = evaluation_plan(plan.model, held_out, plan.config.batch_size)
         self.workers = ExitStack()  # the run closes this, however it ends
 
     def train_dataloader(self) -> Loader:
@@ -53,15 +53,17 @@ class DataModule(pl.LightningDataModule):
         return Loader(count, lambda: (self.fetch(steps) for _ in range(count)))
 
     def val_dataloader(self) -> Loader:
-        count = limited(self.validation.steps_per_epoch, self.config.trainer.limit_val_batches)
-        collate = self._collator(training=False)
-        return Loader(count, lambda: (collate(self.validation[step]) for step in range(count)))
+        plan, limit = self.plan, self.config.trainer.limit_val_batches
+        steps = evaluation_steps(
+            plan.model, plan.examples["validation"], self.world, self.config, limit
+        )
+        return Loader(len(steps), lambda: (make() for make in steps))
 
     def _training_steps(self) -> Generator[Step, None, None]:
         workers = self.config.data.workers
         if workers is None:  # on a CPU the cores are better spent on the model
             workers = min(4, max(1, cores() // 2)) if self.world.device.type == "cuda" else 0
-        if self.plan.corpus.stream:  # it is read in order, so by one process
+        if self.plan.corpus.is_streamed:  # it is read in order, so by one process
             workers = min(1, workers)
         if workers:
             yield from in_workers([partial(self._every, n, workers) for n in range(workers)])
@@ -70,17 +72,17 @@ class DataModule(pl.LightningDataModule):
 
     def _every(self, offset: int, stride: int) -> Iterable[Step]:
         """One worker's share of the steps that are left."""
-        config, collate = self.config, self._collator(training=True)
-        numbers = range(self.state.step + offset, self.steps, stride)
-        selections: Iterator[Selection] = (self.plan.batches[number] for number in numbers)
-        if self.plan.corpus.stream:
-            stream = Stream(self.plan.corpus, self.task, config.batch_size, config.seed)
-            selections = stream.selections(self.state.position)
-        for number, selection in zip(numbers, selections, strict=False):
-            yield collate(selection, number / self.steps)
+        collate = collator_for(self.task, True, self.config, self.world)
+        lead = self.state.lead
+        numbers = zip(range(self.state.step, self.steps), self._selections(), strict=False)
+        for number, select in itertools.islice(numbers, offset, None, stride):
+            yield collate(select(), (number + lead) / (self.steps + lead))
 
-    def _collator(self, training: bool) -> Collator:
-        return collator_for(self.task, training, self.config, self.world)
+    def _selections(self) -> Iterator[Callable[[], Selection]]:
+        batches, world = self.plan.batches, self.world
+        if isinstance(batches, Mixture) and not isinstance(self.task, TwoPhaseTask):
+            return batches.steps_from(self.state.position, world.rank, world.size)
+        return batches.steps_from(self.state.position)  # whole steps, for the collator to divide
 
     def transfer_batch_to_device(
         self, batch: Step, device: torch.device, dataloader_idx: int

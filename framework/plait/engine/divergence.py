@@ -4,7 +4,7 @@ import math
 from typing import Any, NoReturn
 
 from plait.engine.module import Module
-from plait.errors import RunFailed
+from plait.errors import RunFailed, counted
 
 FAR, ABSURD = 1.5, 10  # times the loss of a model that has learned nothing
 
@@ -12,6 +12,14 @@ FAR, ABSURD = 1.5, 10  # times the loss of a model that has learned nothing
 def require_finite(module: Module, value: float | None, name: str) -> None:
     if value is None or not math.isfinite(value):
         _fail(module, f"The {name} is not finite at step {module.state.step:,}", "last good")
+
+
+def require_some_steps(module: Module, limit: int) -> None:
+    """Refuse to go on after so many skipped steps in a row, or to end with no other."""
+    skipped = module.state.skipped_in_a_row
+    if skipped >= min(limit, module.steps):
+        reason = f"The gradient is not finite for {counted(skipped, 'step')} in a row"
+        _fail(module, f"{reason}, by step {module.state.step:,}", "last good")
 
 
 def require_near_baseline(module: Module, validation: dict[str, Any]) -> None:

@@ -35,6 +35,9 @@ class RunFolder:
         path = Path(name).expanduser()
         return cls(path.parent if (path / "model.json").is_file() else path)
 
+    def kept_checkpoint(self, step: int) -> Path:
+        return self.checkpoint.with_name(f"step-{step}.ckpt")
+
     def is_unused(self) -> bool:
         return not self.path.exists() or (
             self.path.is_dir()

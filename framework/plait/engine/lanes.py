@@ -34,5 +34,6 @@ class Lanes:
                 batch = batch._replace(state=state.to(batch.tokens.ids.device))
             output = model.task.forward(model.encoder, model.head, batch)
             if lanes and output.state is not None:
-                self.states.update(zip(lanes, output.state.detach(), strict=True))
+                kept = output.state.detach().nan_to_num(0, 0, 0)  # or one bad step would spoil all
+                self.states.update(zip(lanes, kept, strict=True))
             yield batch, output

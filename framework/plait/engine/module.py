@@ -1,5 +1,6 @@
 """The optimiser step. Its result does not depend on how its rows are divided."""
 
+import math
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,12 +12,12 @@ from torch import Tensor
 
 from plait.data.steps import Step
 from plait.engine.folder import RunFolder
+from plait.engine.gradients import clip_or_drop
 from plait.engine.lanes import Lanes
 from plait.engine.optim import build_optimizer
 from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.scoring import Scorer, named_parts
-from plait.engine.state import RunState
 from plait.errors import require
 
 
@@ -29,7 +30,7 @@ def _refuse_gradient(task: str, parameter: str, gradient: Tensor | None) -> None
 
 
 class Module(pl.LightningModule):
-    def __init__(self, plan: Plan, world: World, folder: RunFolder, state: RunState) -> None:
+    def __init__(self, plan: Plan, world: World, folder: RunFolder) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.config, self.model, self.steps = plan.config, plan.model, plan.steps
@@ -39,11 +40,13 @@ class Module(pl.LightningModule):
             plan.unreached,
         )
         self.companions = plan.companions
-        self.validation_split = plan.examples["validation"].split
-        self.world, self.folder, self.state = world, folder, state
+        self.held_out = plan.examples["validation"]
+        self.world, self.folder, self.state = world, folder, plan.state
+        self.token_work = plan.token_work
         self.lanes = Lanes(world)
         # This device's part of each step's losses, by the name that they are logged under.
         self.pending: list[dict[str, Tensor]] = []
+        self.norms: list[Tensor] = []  # of the same steps' gradients
         self.validation: dict[str, Any] = {}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -85,31 +88,31 @@ class Module(pl.LightningModule):
             logged.append({"loss": loss, **named_parts(means)})
 
         optimizer: Any = self.optimizers()
+        self.norms.append(loss.new_zeros(()))  # which the step replaces, by calling the next method
         optimizer.step()
         optimizer.zero_grad()
-        state.step, state.position = state.step + 1, list(step.position)
+        state.step, state.position = state.step + 1, dict(step.position)
         state.tokens += int(tokens)
         self.pending.append({name: each.sum() for name, each in _stacked(logged).items()})
         if state.step == 1:
-            (state.first_loss,) = world.add_up([self.pending[-1]["loss"].item()])
+            (first,) = world.add_up([self.pending[-1]["loss"].item()])
+            state.first_loss = first if math.isfinite(first) else None
         return self.pending[-1]["loss"]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self.config.optim.clip:
-            return
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-        if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):
-            scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimiser: too late
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        torch.nn.utils.clip_grad_norm_(
-            parameters, self.config.optim.clip, foreach=self.device.type != "mps"
-        )
+        self.norms[-1] = clip_or_drop(optimizer, self.config.optim.clip, scaler)
 
-    def take_losses(self) -> dict[str, float]:
-        """The mean losses of the steps since the last call. This waits for the device."""
-        losses, self.pending = _stacked(self.pending), []
+    def take_steps(self) -> tuple[list[float], dict[str, float]]:
+        """Each step's gradient norm since the last call, and the mean losses of those that counted.
+
+        This waits for the device.
+        """
+        norms = torch.stack(self.norms).tolist()
+        made = [each for each, norm in zip(self.pending, norms, strict=True) if math.isfinite(norm)]
+        losses, self.pending, self.norms = _stacked(made), [], []
         means = self.world.add_up([each.mean().item() for each in losses.values()])
-        return dict(zip(losses, means, strict=True))
+        return norms, dict(zip(losses, means, strict=True))
 
     def on_validation_epoch_start(self) -> None:
         self.scorer = Scorer(self.model, self.world)
@@ -118,7 +121,7 @@ class Module(pl.LightningModule):
         self.scorer.update(step)
 
     def finish_validation(self) -> dict[str, Any]:
-        self.validation = self.scorer.finish(self.validation_split, tune=True).metrics
+        self.validation = self.scorer.finish(self.held_out, tune=True).metrics
         require(
             self.monitor in self.validation,
             f"The task {self.model.task.name} declares the metric {self.monitor}, and its score "

@@ -10,17 +10,25 @@ from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import OptimConfig
 from plait.contract.encoder import Encoder, blocks_of
 from plait.contract.optimizer import Schedule
+from plait.engine.state import RunState
 from plait.errors import require
 from plait.model.model import Model
 
 Layers = Sequence[Sequence[nn.Parameter]]
 
 
-def rate_share(schedule: Schedule, warmup: float, step: int, steps: int) -> float:
-    """The share of the peak rate to use at `step`, counted from 0. The first's is not zero."""
-    rising = round(warmup * steps)
+def warmup_steps(share: float, steps: int, state: RunState) -> int:
+    rising = round(share * steps)
+    return rising if state.most_warmup is None else min(rising, state.most_warmup)
+
+
+def rate_share(schedule: Schedule, warmup: float, state: RunState, steps: int) -> float:
+    """The share of the peak rate to use at the next step. The first's is not zero."""
+    step, steps = state.step + state.lead, steps + state.lead
+    rising = warmup_steps(warmup, steps, state)
     if step < rising:
         return (step + 1) / rising
+    schedule.warmup = rising / steps
     return schedule.share((step - rising) / (steps - rising))
 
 

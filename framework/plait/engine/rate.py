@@ -22,9 +22,7 @@ class RateSchedule(pl.Callback):
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         self._require_unchanged()
         options = module.config.optim
-        rate = options.lr * rate_share(
-            self.schedule, options.warmup, module.state.step, module.steps
-        )
+        rate = options.lr * rate_share(self.schedule, options.warmup, module.state, module.steps)
         for group in self.groups:
             group["lr"] = rate * group["scale"]
         self.expected = self._rates()

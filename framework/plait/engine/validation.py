@@ -66,7 +66,8 @@ class Validator(pl.Callback):
         improved = not before or standing[0] > before[0] + self.config.early_stopping.min_delta
         state.stale = 0 if improved else state.stale + 1
         state.best = max(standing, before or standing)
-        names = [name for name in dict.fromkeys(["loss", monitor]) if name in numbers]
+        apart = [name for name in numbers if name.endswith("/loss")]
+        names = [name for name in dict.fromkeys(["loss", monitor, *apart]) if name in numbers]
         shown = ", ".join(f"{name} {numbers[name]:.4f}" for name in names)
         note = " (best so far)" if self.best.is_latest else ""
         say(f"step {state.step:,}: validation {shown}{note}")

@@ -8,17 +8,21 @@ from plait.errors import PlaitError, require
 from plait.interop.download import download
 from plait.interop.importing import import_model
 from plait.interop.onnx_folder import is_onnx_folder
+from plait.model.checkpoint_file import is_checkpoint, model_in
 from plait.model.folder import read_model
 from plait.model.model import Model
 
 
 def find_model(name: str | Path, revision: str | None = None, weights: bool = True) -> Path:
-    """The folder behind a run folder, a model folder, or a Hugging Face name or folder."""
+    """The folder behind a run folder, a model folder, or a Hugging Face name or folder.
+
+    A checkpoint stands for itself.
+    """
     path = Path(name).expanduser()
     if not path.exists():
         could_be_name = re.fullmatch(r"[\w-][\w.-]*(/[\w.-]+)?", str(name), re.ASCII)
         require(
-            could_be_name and path.parts[0] != "runs",
+            could_be_name and path.parts[0] != "runs" and path.suffix != ".ckpt",
             f"There is no model at {name}. Train one there first, or name a run folder, a model "
             "folder or a Hugging Face model (to fine-tune, with encoder.path=).",
         )
@@ -26,6 +30,8 @@ def find_model(name: str | Path, revision: str | None = None, weights: bool = Tr
     require(
         not revision, f"{name} is here on disk, so it has no revision {revision}. Leave it out."
     )
+    if is_checkpoint(path):
+        return path
     require(path.is_dir(), f"{name} is a file. Name the run folder or model folder that holds it.")
     require(
         not is_onnx_folder(path),
@@ -45,6 +51,8 @@ def find_model(name: str | Path, revision: str | None = None, weights: bool = Tr
 
 def open_model(name: str | Path, revision: str | None = None) -> Model:
     folder = find_model(name, revision)
+    if is_checkpoint(folder):
+        return model_in(folder)
     if not (folder / "model.json").is_file():
         return import_model(folder, str(name)).eval()
     return read_model(folder)

@@ -8,12 +8,15 @@ import torch
 from plait.config.schema import PRECISIONS
 from plait.errors import require, require_choice
 
+HAS_BF16 = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_bf16", "amx_bf16"))
 _HALVES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 def choose_precision(named: str | None, device: torch.device, training: bool) -> str:
     """The precision to use, by Lightning's name for it."""
-    if named is not None:
+    if named == "auto" and device.type == "cpu":
+        return "bf16-mixed" if HAS_BF16 else "32-true"
+    if named is not None and named != "auto":
         require_choice("precision", named, PRECISIONS)
         require(
             PRECISIONS[named] != "64-true" or (training and device.type != "mps"),

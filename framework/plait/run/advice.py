@@ -67,7 +67,9 @@ def _longer(asked: Config, plan: Plan) -> str:
     length = f"trainer.max_epochs={3 * (trainer.max_epochs or 1)}"
     if trainer.max_steps:
         length = f"trainer.max_steps={3 * trainer.max_steps}"
-    kept = arguments_of(asked, re.compile(r"trainer\.max_(steps|epochs)|optim\.lr"))
+    elif trainer.max_tokens:
+        length = f"trainer.max_tokens={3 * trainer.max_tokens}"
+    kept = arguments_of(asked, re.compile(r"trainer\.max_(steps|epochs|tokens)|optim\.lr"))
     if asked.optim.lr is not None and not asked.resume:
         return f"Train longer, at the default rate: {command('train', *kept, length)}"
     return f"Train longer: {command('train', *kept, length)}"

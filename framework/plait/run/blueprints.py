@@ -1,7 +1,6 @@
 """The model that a run starts from: a new one, one like a saved model, or a checkpoint's."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from plait.config.plugin_keys import SOURCE_KEYS
 from plait.config.schema import Config, TokenizerConfig
 from plait.console import say
+from plait.contract.encoder_spec import Direction
 from plait.contract.head_kind import HeadKind
 from plait.contract.recipe import Defaults
 from plait.contract.registry import encoders, tasks
@@ -18,10 +18,11 @@ from plait.contract.tokenizer import Tokenizer
 from plait.data.cache import cached
 from plait.data.corpus import Corpus
 from plait.data.split import Split
-from plait.errors import PlaitError, require
+from plait.errors import PlaitError, listing, require
 from plait.files import write_text
 from plait.interop.opening import find_model
 from plait.model.blueprint import Blueprint, can_read_windows, choose_direction, require_windows
+from plait.model.checkpoint_file import blueprint_in, is_checkpoint, read_checkpoint_file
 from plait.model.folder import read_blueprint
 from plait.model.model import Model
 from plait.model.transfer import adjusted, keeps_head, lends_head
@@ -51,17 +52,24 @@ def inherited_blueprint(config: Config, source: Model) -> Blueprint:
         "is loaded with them. Leave out tokenizer= and tokenizer.*, but for tokenizer.add.",
     )
     task = tasks[config.task["name"]]
+    plugin = encoders[saved.encoder["name"]]
+    direction = saved.direction if saved.direction in task.directions else Direction.BIDIRECTIONAL
+    # Attention may be let see ahead. A recurrent encoder has no weights for reading backwards.
+    can_change = direction in plugin.directions and not plugin.recurrent
     require(
-        saved.direction in task.directions,
+        direction in task.directions and (direction is saved.direction or can_change),
         f"task={task.name} needs a {' or '.join(task.directions)} encoder, and {path} was "
         f"trained as a {saved.direction} one. Choose another task, or train from scratch.",
     )
+    if direction is not saved.direction:
+        say(f"{path} was trained as a causal encoder. From here on, it sees both ways.")
     changes = {key: each for key, each in config.encoder.items() if key not in SOURCE_KEYS}
     tokenizer = add_tokens(saved.tokenizer, chosen.add or ())
     blueprint = dataclasses.replace(
         saved,
         encoder=adjusted(source, changes),
         task=config.task,
+        direction=direction,
         windows=False,
         continues=(saved.task or {}).get("name") == task.name or lends_head(source, task.name),
         recipe=_inherited_recipe(source, path) if task.head_kind is HeadKind.VECTOR else None,
@@ -143,13 +151,13 @@ def _longest(split: Split, tokenizer: Tokenizer) -> int:
 def restored_blueprint(config: Config, checkpoint: dict[str, Any], corpus: Corpus) -> Blueprint:
     before, now = checkpoint["data"], corpus.fingerprints()
     for name in before | now:
+        named = getattr(config.data, name) or listing(config.data.sources) or "not named"
         require(
             before.get(name) == now.get(name),
-            f"The rows of data.{name} ({getattr(config.data, name) or 'not named'}) have changed "
+            f"The rows of data.{name} ({named}) have changed "
             "since this run began. Restore them, or start a new run.",
         )
-    described = json.loads(checkpoint["model"])
-    saved = Blueprint.restore(described, checkpoint["tokenizer"], "the checkpoint")
+    saved = blueprint_in(checkpoint, "the checkpoint")
     free = encoders[saved.encoder["name"]].speed_options
     changes = {key: config.encoder[key] for key in free if config.encoder.get(key) is not None}
     return dataclasses.replace(saved, encoder=saved.encoder | changes)
@@ -163,6 +171,8 @@ def named_tokenizer(config: TokenizerConfig) -> Tokenizer | None:
         "tokenizer.path loads a finished tokenizer. Leave out tokenizer.vocab_size and .lowercase.",
     )
     path = Path(config.path)
+    if is_checkpoint(path):
+        return blueprint_in(read_checkpoint_file(path), path).tokenizer
     holds_one = any((path / name).is_file() for name in VOCABULARY_FILES)
     as_is = (path.is_file() or holds_one) and config.revision is None
     found = path if as_is else find_model(config.path, config.revision, weights=False)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from plait.config.command_line import arguments_of
+from plait.config.command_line import arguments_from, arguments_of
 from plait.config.overrides import GROUPS
 from plait.config.schema import Config
 from plait.console import command
@@ -16,7 +16,7 @@ from plait.engine.plan import Plan
 from plait.errors import counted
 from plait.files import write_text
 from plait.interop.opening import find_model
-from plait.model.model import Model
+from plait.model.model import PARTS, Model
 from plait.run.scores_table import score_table, splits_of
 
 CARD = "README.md"
@@ -45,8 +45,10 @@ def _run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
     config, model = plan.config, plan.model
     path = config.encoder.get("path") if config.is_pretrained else None
     facts = _facts(model) | {"Base model": _base(path, config.encoder.get("revision"))}
+    if config.branch:
+        facts["Base model"] = f"step {plan.state.branched_at:,} of {_base(config.branch, None)}"
     facts["Training"] = (
-        f"{counted(metrics['step'], 'step')} of {counted(config.batch_size, 'row')}, with "
+        f"{counted(metrics['step'], 'step')} of {plan.step_size}, with "
         f"{config.optim.name} at {config.optim.lr:g}. Step {metrics['best_step']:,} scored best "
         f"by {plan.monitor}."
     )
@@ -55,7 +57,7 @@ def _run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
         for name, split in plan.corpus.splits.items()
     ]
     notes = ["The hash is of the rows as they were read."]
-    if plan.corpus.stream:
+    if plan.corpus.is_streamed:
         notes.append("Training read a stream, of which only the start is counted here.")
     if "refit" in metrics:
         notes.append("The model was then trained again, on the validation rows too.")
@@ -71,7 +73,7 @@ def _run_card(asked: Config, plan: Plan, metrics: dict[str, Any]) -> str:
         _table(scores.columns, scores.rows),
         scores.note.strip(),
         "## Command",
-        f"```sh\n{command('train', *_arguments(asked, config))}\n```",
+        f"```sh\n{command('train', *_arguments(asked, plan))}\n```",
         "Capitals stand for the user's own paths and text.",
     )
 
@@ -100,7 +102,7 @@ def _page(model: Model, base: str | None, *parts: str) -> str:
 
 def _facts(model: Model) -> dict[str, str]:
     blueprint = model.blueprint
-    saved = model.state_dict().keys() - model.adapter_start.keys()
+    saved = {n for n in model.state_dict() if not n.startswith(PARTS)} - model.adapter_start.keys()
     size = sum(each.numel() for key, each in model.named_parameters() if key in saved)
     longer = ", and longer texts are read in windows" if blueprint.windows else ""
     facts = {
@@ -121,19 +123,23 @@ def _base(name: str | None, revision: str | None) -> str:
         return "none: it was trained from random weights"
     if not _is_local(name):
         return f"`{name}`, at revision `{revision or find_model(name, weights=False).name}`"
+    files = [Path(name)] if Path(name).is_file() else []  # a checkpoint
     for folder in (Path(name), Path(name, "model")):
-        for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])[:1]:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            return f"a local one, whose weights have the SHA-256 `{digest}`"
+        files += sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+    for path in files[:1]:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return f"a local one, whose weights have the SHA-256 `{digest}`"
     return "a local one"
 
 
-def _arguments(asked: Config, config: Config) -> list[str]:
+def _arguments(asked: Config, plan: Plan) -> list[str]:
+    config, parent = plan.config, plan.state.parent
     public = {"encoder.path": config.encoder.get("path")}
     public |= {"tokenizer.path": config.tokenizer.path, "data.hub": config.data.hub}
     arguments = []
-    for argument in arguments_of(asked, _LEFT_OUT):
+    given = arguments_from(parent, asked, _LEFT_OUT) if parent else arguments_of(asked, _LEFT_OUT)
+    for argument in given:
         key, _, value = argument.partition("=")
         is_text = key.startswith("data.") and isinstance(config.data.columns.get(key[5:]), str)
         is_plain = _PLAIN.fullmatch(value) and not (

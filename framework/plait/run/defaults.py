@@ -10,6 +10,7 @@ from plait.contract.registry import encoders, tasks
 from plait.contract.two_phases import TwoPhaseTask
 from plait.data.corpus import Corpus, uses_sample
 from plait.data.split import texts_in
+from plait.engine.state import RunState
 from plait.errors import require
 from plait.model.blueprint import Blueprint
 from plait.model.model import Model
@@ -64,15 +65,17 @@ def choose_micro_batch(config: Config, blueprint: Blueprint) -> int | None:
 def choose_refit(config: Config, corpus: Corpus, recipe: Defaults) -> bool:
     """Not by default where the user has set a budget, or has callbacks that it would leave out."""
     trainer = config.trainer
-    is_possible = corpus.splits["validation"].keep is not None and not corpus.stream
+    is_held_out = corpus.splits["validation"].keep is not None
+    is_possible = is_held_out and not (corpus.stream or config.branch)
     if config.refit is not None:
         require(
             is_possible or not config.refit,
-            "refit=true trains on the rows that Plait held out, so it needs no data.validation "
-            "and no data.streaming.",
+            "refit=true trains on the rows that Plait held out, so it needs no data.validation, "
+            "data.streaming, data.sources or branch.",
         )
         return config.refit
-    limits = trainer.max_steps, trainer.max_time, trainer.limit_train_batches, trainer.fast_dev_run
+    limits = [trainer.max_steps, trainer.max_tokens, trainer.max_time]
+    limits += [trainer.limit_train_batches, trainer.fast_dev_run]
     return is_possible and recipe.refits and not any(limits) and not any(config.callbacks.values())
 
 
@@ -86,15 +89,26 @@ def choose_tokenizer(config: Config) -> TokenizerConfig:
 
 def choose_epochs(config: Config, recipe: Defaults, epoch: int) -> int | None:
     """The usual number, or more if that would be too few steps to learn in."""
-    if config.trainer.max_steps or config.trainer.max_epochs:
+    if config.trainer.max_steps or config.trainer.max_epochs or config.trainer.max_tokens:
         return config.trainer.max_epochs
     if uses_sample(config.data):
         return 1 if config.is_pretrained else SAMPLE_EPOCHS
     return max(recipe.epochs, min(recipe.most_epochs, math.ceil(recipe.least_steps / epoch)))
 
 
-def count_steps(config: Config, epochs: int | None, epoch: int) -> int:
+def choose_pace(state: RunState, step_tokens: float) -> list[float]:
+    """Only a branch changes the size of a step. The tokens before it count as they were."""
+    if state.pace and state.pace[2] == step_tokens:
+        return state.pace
+    return [state.step, state.tokens, step_tokens]
+
+
+def count_steps(config: Config, epochs: int | None, epoch: int, pace: list[float]) -> int:
     limits = [config.trainer.max_steps, epochs and epochs * epoch]
+    if config.trainer.max_tokens:
+        step, tokens, step_tokens = pace
+        left = round((config.trainer.max_tokens - tokens) / step_tokens, 6)
+        limits.append(max(1, math.ceil(step + left)))
     return 1 if config.trainer.fast_dev_run else min(filter(None, limits))
 
 

@@ -16,8 +16,9 @@ from plait.contract.batch import Records
 from plait.contract.field import has_targets
 from plait.contract.head_kind import HeadKind
 from plait.data.cache import trim_cache
-from plait.data.corpus import Corpus, find_shards, load_corpus, reading_of, require_compatible
+from plait.data.corpus import Corpus, find_shards, reading_of, require_compatible
 from plait.data.examples import prepare_examples
+from plait.data.sources import load_data
 from plait.data.split import Split, load_split
 from plait.engine.folder import RunFolder, new_folder_for
 from plait.engine.processes.world import World
@@ -195,7 +196,7 @@ def run_corpus(name: str) -> Corpus | None:
     try:
         config, metrics = saved_config(folder), read_json(folder.metrics)
         with muted():
-            corpus = load_corpus(config.data, reading_of(config), config.seed)
+            corpus = load_data(config.data, reading_of(config), config.seed)
     except PlaitError:  # they have moved, or are on another machine
         return None
     is_same = corpus.whole_train.fingerprint == metrics["train"].get("fingerprint")

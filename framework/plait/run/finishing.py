@@ -92,14 +92,19 @@ def _has_fallen(best: float | None, last: float | None, rows: int) -> bool:
 
 def _training(plan: Plan, module: Module) -> dict[str, Any]:
     state, train = module.state, plan.examples["train"]
-    recent = [loss for step, loss in state.losses if step > 0.9 * state.step]
+    recent = [loss for step, loss in state.losses if step > 0.9 * state.losses[-1][0]]
+    rows_read = state.step * plan.config.batch_size
+    if plan.config.batch_tokens:
+        rows_read = round(state.tokens / train.mean_size)
     return {
-        "rows": state.step * plan.config.batch_size if plan.corpus.stream else train.rows,
+        "rows": rows_read if plan.corpus.is_streamed else train.rows,
         "tokens": state.tokens,
         "seconds": state.seconds,
         "loss": state.losses[-1][1],
         "recent_loss": fmean(recent),  # over the last tenth of the steps
         "tokens_per_second": state.tokens_per_second,
+        "mfu": state.utilisation,
+        "skipped_steps": state.skipped,
         "fingerprint": plan.corpus.whole_train.fingerprint,
     }
 

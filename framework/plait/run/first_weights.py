@@ -17,6 +17,7 @@ from plait.data.examples import Examples
 from plait.data.plan import Selection
 from plait.data.steps import Collator
 from plait.engine.folder import RunFolder
+from plait.errors import PlaitError, require
 from plait.files import read_json
 from plait.interop.opening import open_model
 from plait.model.model import Model
@@ -65,6 +66,9 @@ def fill(
         say(f"Loaded from {config.encoder['path']}: {description}.")
     shown = train.sample(whole=has_targets(model.fields))  # rare labels count too
     model.task.initialise(model.head, shown, not kept_head)
+    if not (source or checkpoint) and device:
+        with torch.no_grad():
+            model.task.initialise_encoder(model.encoder, train.sample(whole=False))
     if source and device and (known or not kept_head):
         with torch.no_grad():
             batches = _sample(model, config, train, device)
@@ -76,7 +80,15 @@ def fill(
         model.add_adapter(plugin(options))
     if not checkpoint:
         return new
-    model.load_weights(checkpoint["weights"], "the checkpoint", parts=True)
+    try:
+        model.load_weights(checkpoint["weights"], "the checkpoint", parts=True)
+    except PlaitError:
+        require(
+            "parent" not in checkpoint,
+            "The changed task.* or encoder.* settings need other weights than the checkpoint "
+            "holds. Start a new run from it, with encoder=pretrained encoder.path=CHECKPOINT.",
+        )
+        raise
     return model.blueprint.untrained
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytorch_lightning as pl
 
 from plait.config.compose import to_yaml
+from plait.config.plugin_keys import optim_plugins
 from plait.config.schema import Config, with_values
 from plait.console import logging_to, quiet_libraries, say
 from plait.data.cache import release_cache
@@ -15,16 +16,17 @@ from plait.engine.datamodule import DataModule
 from plait.engine.folder import RunFolder, holding
 from plait.engine.logs import Logs
 from plait.engine.module import Module
+from plait.engine.optim import rate_share
 from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.progress import Progress
 from plait.engine.rate import RateSchedule
-from plait.engine.state import RunState
 from plait.engine.trainer import build_trainer, lightning_errors
 from plait.engine.validation import Validator
 from plait.errors import RunFailed, counted, require
 from plait.files import write_text
 from plait.model.precision import steady_attention
+from plait.run.branching import parent_checkpoint
 from plait.run.extensions import build_extensions
 from plait.run.finishing import finish
 from plait.run.monitoring import require_monitorable
@@ -45,13 +47,15 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         loggers = list(build_extensions("loggers", config.loggers, folder))
         callbacks = list(build_extensions("callbacks", config.callbacks, folder))
         checkpoint = read_checkpoint(folder.checkpoint)
-        state = RunState(**checkpoint["state"]) if checkpoint else RunState()
+        is_branching = config.branch and not checkpoint
+        checkpoint = parent_checkpoint(config) if is_branching else checkpoint
         plan = make_plan(pin_revisions(config, folder), checkpoint, world)
-        _require_steps_left(plan, state)
+        state = plan.state
+        _require_steps_left(plan, bool(is_branching))
         require_monitorable(plan, callbacks)
         require_usable(folder, plan.config, settled=True)
 
-        module = Module(plan, world, folder, state)
+        module = Module(plan, world, folder)
         best = BestModel(module, plan.examples)
         logs = Logs(module)
         checkpointer = Checkpointer(module, plan.corpus, logs, folder.checkpoint)
@@ -74,7 +78,7 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
                 if world.rank == 0:
                     undo_refit(folder)
                 world.gather(None)
-                _announce(plan.config, module, trainer, folder)
+                _announce(plan, module, trainer, bool(is_branching))
                 with data.workers, lightning_errors():
                     trainer.fit(module, datamodule=data)
                 trainer.optimizers = []  # a refit has a use for their memory
@@ -85,8 +89,14 @@ def run(config: Config, folder: RunFolder, world: World) -> None:
         world.gather(None)
 
 
-def _require_steps_left(plan: Plan, state: RunState) -> None:
-    made = state.step
+def _require_steps_left(plan: Plan, is_branching: bool) -> None:
+    state, made = plan.state, plan.state.step
+    require(
+        made < plan.steps or not is_branching,
+        f"The checkpoint is from step {made:,}, after {state.tokens:,} tokens, and the branch "
+        f"would end at step {plan.steps:,}. Its length counts from the parent's start, so raise "
+        "trainer.max_steps or trainer.max_tokens.",
+    )
     scored = any(each["step"] == made for each in state.validations)
     require(
         made < plan.steps or (made == plan.steps and scored),
@@ -95,13 +105,23 @@ def _require_steps_left(plan: Plan, state: RunState) -> None:
     )
 
 
-def _announce(config: Config, module: Module, trainer: pl.Trainer, folder: RunFolder) -> None:
+def _announce(plan: Plan, module: Module, trainer: pl.Trainer, is_branching: bool) -> None:
+    config, folder = plan.config, module.folder
     model, world, done = module.model, module.world, module.state.step
     size = sum(each.numel() for each in model.parameters() if each.requires_grad)
     say(
         f"Training {model.encoder.name} ({size:,} parameters) on {model.task.name}: "
-        f"{counted(module.steps, 'step')} of {counted(config.batch_size, 'row')}, "
+        f"{counted(module.steps, 'step')} of {plan.step_size}, "
         f"{config.optim.name} at {config.optim.lr:g}, {world.size} × {world.device.type}, "
         f"{trainer.precision}."
     )
-    say(f"Resuming {folder.path} after step {done:,}." if done else f"Writing to {folder.path}")
+    if is_branching:
+        schedule = optim_plugins(config.optim)[1]
+        share = rate_share(schedule, config.optim.warmup, plan.state, plan.steps)
+        say(f"Branching from {config.branch} after step {done:,}, at {share:.0%} of that rate.")
+    is_resuming = done and not is_branching
+    say(
+        f"Resuming {folder.path} after step {done:,}."
+        if is_resuming
+        else f"Writing to {folder.path}"
+    )

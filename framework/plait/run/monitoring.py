@@ -4,6 +4,7 @@ import pytorch_lightning as pl
 import torch
 
 from plait.contract.task import main_metric
+from plait.engine import logs
 from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.scoring import Scorer, named_parts
@@ -19,20 +20,22 @@ def require_monitorable(plan: Plan, callbacks: list[pl.Callback]) -> None:
     scorer.update(step)
     scores = [
         name
-        for name, value in scorer.finish(held_out.split).metrics.items()
+        for name, value in scorer.finish(held_out).metrics.items()
         if isinstance(value, float | None) and not name.startswith("baseline_")
     ]
     model.train()
     losses = ["loss", *named_parts(step.batches[0].counts)]
+    apart = [name for name in scores if name == "loss" or name in task.metrics]
+    scores += [f"{source}/{name}" for source in plan.corpus.sources for name in apart]
     require_choice("monitor", plan.monitor, {*scores, main_metric(task)})
     require(
-        plan.monitor in (*task.metrics, *losses),
+        plan.monitor.rpartition("/")[2] in (*task.metrics, *losses),
         f"monitor={plan.monitor} is not among the `metrics` of the task {task.name}, so it is not "
         "known which way is better. Declare it there.",
     )
     # A user's own callback may log what another one watches.
     if all(type(each).__module__.startswith("pytorch_lightning.") for each in callbacks):
-        logged = [f"train/{name}" for name in (*losses, "lr", "tokens_per_second")]
+        logged = [f"train/{name}" for name in (*losses, *logs.NAMES)]
         logged += ["step", *(f"validation/{name}" for name in scores)]
         for each in callbacks:
             if monitor := getattr(each, "monitor", None):

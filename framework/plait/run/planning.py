@@ -3,7 +3,6 @@
 import gc
 import os
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,27 +12,32 @@ from plait.config.schema import Config, with_values
 from plait.console import say
 from plait.contract.task import main_metric
 from plait.data.cache import trim_cache
-from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, load_corpus, reading_of
-from plait.data.examples import Examples, prepare_examples
-from plait.data.plan import BatchPlan
+from plait.data.corpus import DATA_VERSION, STUDY_DATA_VERSION, Corpus, reading_of
+from plait.data.examples import Examples
+from plait.data.pooled import PooledExamples, examples_of
+from plait.data.sources import load_data
 from plait.data.steps import Collator, Step
 from plait.data.summary import summarise
 from plait.engine.optim import Layers, layers_of
 from plait.engine.plan import Plan
 from plait.engine.probe import probe
 from plait.engine.processes.world import World
-from plait.engine.scoring import evaluation_plan, limited
+from plait.engine.scoring import evaluation_plan
+from plait.engine.state import RunState
+from plait.engine.utilisation import typical_batch, work_for_a_token
 from plait.errors import listing, require
 from plait.interop.opening import open_model
 from plait.model.blueprint import Blueprint
 from plait.model.model import Model
 from plait.run import defaults
+from plait.run.batching import choose_batching, choose_readers, describe, position_by_step
 from plait.run.blueprints import (
     inherited_blueprint,
     new_blueprint,
     restored_blueprint,
     suited_blueprint,
 )
+from plait.run.branching import branched_blueprint
 from plait.run.companions import find_companions
 from plait.run.first_weights import Checkpoint, fill, honest_source
 
@@ -50,12 +54,15 @@ def make_plan(config: Config, checkpoint: Checkpoint = None, world: World = ALON
     if source:
         source = honest_source(config, corpus, source)
     if checkpoint:
-        blueprint = restored_blueprint(config, checkpoint, corpus)
+        restore = branched_blueprint if "parent" in checkpoint else restored_blueprint
+        blueprint = restore(config, checkpoint, corpus)
     blueprint = (blueprint or new_blueprint(config, corpus)).with_labels(corpus.labels)
     recipe = defaults.choose_recipe(config, corpus, blueprint)
     if not checkpoint:
         blueprint = suited_blueprint(blueprint, config, corpus, recipe, source)
     options = dict(blueprint.task or {}) if checkpoint else recipe.options
+    if checkpoint and config.branch:  # its config is settled, and a null in it is the user's
+        options = {}
     options = {key: n for key, n in options.items() if config.task.get(key, n) is None}
     config = with_values(config, {"task": config.task | options})
     blueprint = replace(blueprint, task=config.task, columns=corpus.whole_train.columns)
@@ -87,16 +94,20 @@ def assemble(
     if checkpoint:
         companions = checkpoint.get("companions")
     else:
-        companions = find_companions(model, train, config, world, bool(corpus.stream))
-    take = train.take if companions is None else partial(train.take_with, companions)
-    lanes = model.task.carries_state(model.encoder)
-    batches = BatchPlan(take, len(train), config.batch_size, config.seed, lanes)
-    limit = limited(batches.steps_per_epoch, config.trainer.limit_train_batches)
-    batches = replace(batches, limit=limit)
-    # A stream counts as one epoch.
-    epoch = (config.trainer.max_steps or 1) if corpus.stream else batches.steps_per_epoch
+        companions = find_companions(model, train, config, world, corpus.is_streamed)
+    state = RunState(**checkpoint["state"]) if checkpoint else RunState()
+    config = with_values(config, {"data.readers": choose_readers(config, corpus, world.size)})
+    batching = choose_batching(config, model, corpus, train, companions, state.position)
+    state.pace = defaults.choose_pace(state, batching.step_tokens)
+    step, tokens, step_tokens = state.pace
+    state.lead = round(tokens / step_tokens - step) if config.trainer.max_tokens else 0
+    if checkpoint and not state.position:
+        state.position = position_by_step(config, checkpoint, corpus, train)
+    epoch = batching.epoch
     epochs = defaults.choose_epochs(config, recipe, epoch)
-    steps = defaults.count_steps(config, epochs, epoch)
+    steps = defaults.count_steps(config, epochs, epoch, state.pace)
+    describe(batching, corpus, train, steps - state.step, world.size)
+    epoch = steps if corpus.is_streamed else epoch  # a stream counts as one
     interval = defaults.choose_interval(config, steps, epoch)
     monitor = config.monitor or recipe.monitor or main_metric(model.task)
     chosen: dict[str, Any] = {
@@ -110,7 +121,7 @@ def assemble(
     }
     if not config.is_pretrained and config.encoder.get("pooler", "") is None:
         chosen["encoder.pooler"] = blueprint.encoder["pooler"]
-    in_epochs = (config.trainer.check_val_every_n_epoch or 1) * batches.steps_per_epoch
+    in_epochs = (config.trainer.check_val_every_n_epoch or 1) * batching.epoch
 
     layers = _version_1_layers(model) if is_version_1 else _layers(model, config)
     unreached = _freeze(model, examples, new, tries_training=not is_version_1)
@@ -119,6 +130,9 @@ def assemble(
     for name, parameter in model.encoder.named_parameters("encoder"):
         if is_frozen and name not in model.adapter_start:
             parameter.requires_grad_(False)
+    # The backward pass makes two products for each, or one where weights are frozen.
+    passes = 1 if config.optim.freeze_encoder else 2 if config.adapter else 3
+    token_work = work_for_a_token(model, typical_batch(model, train), passes)
     if config.compile:
         model.encoder.compile_layers()
     return Plan(
@@ -126,9 +140,12 @@ def assemble(
         model=model,
         corpus=corpus,
         examples=examples,
-        batches=batches,
+        batches=batching.batches,
+        state=state,
         companions=companions,
         steps=steps,
+        step_tokens=batching.step_tokens,
+        token_work=token_work,
         validation_interval=interval or in_epochs,
         monitor=monitor,
         refits=defaults.choose_refit(config, corpus, recipe),
@@ -140,7 +157,7 @@ def assemble(
 def _read(config: Config, checkpoint: Checkpoint) -> Corpus:
     version = int(os.environ.get(STUDY_DATA_VERSION, DATA_VERSION))
     version = checkpoint["data_version"] if checkpoint else version
-    corpus = load_corpus(config.data, reading_of(config), config.seed, data_version=version)
+    corpus = load_data(config.data, reading_of(config), config.seed, data_version=version)
     for line in summarise(corpus):
         say(line)
     return corpus
@@ -148,7 +165,12 @@ def _read(config: Config, checkpoint: Checkpoint) -> Corpus:
 
 def _prepare(model: Model, corpus: Corpus, foreign: bool) -> dict[str, Examples]:
     """`foreign` says that the tokenizer was not learned from this corpus."""
-    examples = {name: prepare_examples(split, model.task) for name, split in corpus.splits.items()}
+    examples = {name: examples_of(split, model.task) for name, split in corpus.splits.items()}
+    if not isinstance(examples["validation"], PooledExamples):
+        examples["validation"].beside = {
+            name: examples_of(each.splits["validation"], model.task)
+            for name, each in corpus.sources.items()
+        }
     trim_cache()
     say(f"tokenizer: {model.blueprint.tokenizer.vocab_size:,} pieces")
     for name, prepared in examples.items():

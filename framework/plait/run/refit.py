@@ -24,7 +24,6 @@ from plait.engine.plan import Plan
 from plait.engine.processes.world import World
 from plait.engine.progress import Progress
 from plait.engine.rate import RateSchedule
-from plait.engine.state import RunState
 from plait.engine.trainer import build_trainer, lightning_errors
 from plait.errors import PlaitError, counted, require
 from plait.files import new_folder, remove_folder, replacing_by_name
@@ -67,7 +66,6 @@ def undo_refit(folder: RunFolder) -> None:
 def refit(first: Plan, made: int, records: Records, world: World, folder: RunFolder) -> None:
     """It goes as far as `made` steps of `first`, whose model there gave these `records`."""
     checkpoint = read_checkpoint(folder.refit_checkpoint)
-    state = RunState(**checkpoint["state"]) if checkpoint else RunState()
     splits = {"train": first.corpus.whole_train, "validation": first.corpus.splits["validation"]}
     config, corpus = first.config, replace(first.corpus, splits=splits)
     config = replace(config, trainer=replace(config.trainer, max_time=None, num_sanity_val_steps=0))
@@ -75,9 +73,10 @@ def refit(first: Plan, made: int, records: Records, world: World, folder: RunFol
         source = None if checkpoint else _source(first, folder)
         plan = assemble(config, first.model.blueprint, corpus, source, checkpoint, world)
         del source
+    state = plan.state
     plan = replace(plan, steps=max(state.step, math.ceil(plan.steps * made / first.steps)))
 
-    module = Module(plan, world, folder, state)
+    module = Module(plan, world, folder)
     logs = Logs(module)
     checkpointer = Checkpointer(module, corpus, logs, folder.refit_checkpoint)
     data = DataModule(plan, world, state, checkpointer.fetch)

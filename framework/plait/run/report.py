@@ -76,6 +76,8 @@ def _origins(metrics: dict[str, Any]) -> list[str]:
         lines.append(
             f"model/ is a second run, which learned all {metrics['refit']['rows']:,}. {rest}"
         )
+    if skipped := metrics["train"]["skipped_steps"]:
+        lines.append(f"Skipped for a gradient that was not finite: {counted(skipped, 'step')}.")
     if scores["rows"] < FEW_ROWS:
         lines.append(
             f"Validation has only {counted(scores['rows'], 'row')}, so its scores are rough."

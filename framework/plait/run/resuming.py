@@ -8,28 +8,35 @@ from typing import Any
 
 from plait.config.compose import Request, compose, differences
 from plait.config.overrides import GROUPS, split
-from plait.config.schema import SPLITS, Config, with_values
+from plait.config.schema import LENGTHS, SPLITS, Config, with_values
 from plait.contract.registry import adapters, encoders
 from plait.engine.folder import RunFolder
 from plait.errors import require
+from plait.run.branching import branch_config
 from plait.sources.shards import absolute
 
 # These do not change what is learned. Data may move, since its content is checked instead.
 FREE_ON_RESUME = re.compile(
     r"trainer\.(?!limit_train_batches).*|(checkpoint|early_stopping|loggers|callbacks|sweep)\b.*"
     r"|micro_batch_(size|tokens)|compile|score_test|refit|linear_baseline|run_dir|resume"
-    r"|data\.(workers|train|validation|test|hub|revision)"
+    r"|data\.(workers|(sources\.[^.]+\.)?(train|validation|test|hub|revision))"
 )
 
 
 def resolve(request: Request) -> Config:
-    """The config to run: a new one, or with `resume=` a saved one with the overrides applied."""
-    if not request.sets("resume"):
-        return located(compose(request))
-    named = compose(Request([each for each in request.overrides if split(each)[0] == "resume"]))
+    """The config to run: a new one, or a saved one with the overrides applied."""
+    starts = [each for each in request.overrides if split(each)[0] in ("resume", "branch")]
+    named = compose(Request(starts)) if starts else Config()
+    require(not (named.resume and named.branch), "Give resume= or branch=, not both.")
+    if named.branch:
+        return located(branch_config(request, named.branch))
     if named.resume is None:
-        return resolve(request.without("resume"))
+        return located(_with_one_length(request, compose(request)))
     folder = RunFolder(named.resume)
+    require(
+        folder.path.suffix != ".ckpt",
+        f"resume= takes a run folder. To go on from a checkpoint, write branch={named.resume}.",
+    )
     require(
         folder.config.is_file(),
         f"resume={named.resume} is not a run folder: it has no config.yaml.",
@@ -53,9 +60,8 @@ def resolve(request: Request) -> Config:
             },
         )
     overrides = list(request.without(*GROUPS).overrides)
-    lengths = ["trainer.max_steps", "trainer.max_epochs"]
-    if any(map(request.sets, lengths)):  # a new length replaces the old, in whichever unit
-        overrides = [f"{key}=null" for key in lengths] + overrides
+    if any(map(request.sets, LENGTHS)):  # a new length replaces the old, in whichever unit
+        overrides = [f"{key}=null" for key in LENGTHS] + overrides
     config = located(compose(Request(overrides, str(folder.path), "config")))
     _refuse_changes(folder, differences(saved, config))
     require(
@@ -66,9 +72,24 @@ def resolve(request: Request) -> Config:
     return with_values(config, {"run_dir": str(folder.path)})
 
 
+def _with_one_length(request: Request, config: Config) -> Config:
+    """A length or a batch size on the command line replaces a recipe's own in tokens."""
+    replaced = {"trainer.max_tokens": LENGTHS, "batch_tokens": ("batch_size",)}
+    cleared = [
+        key
+        for key, others in replaced.items()
+        if any(map(request.sets, others)) and not request.sets(key)
+    ]
+    if request.sets("trainer.max_tokens"):
+        cleared += [key for key in LENGTHS if not request.sets(key)]
+    return with_values(config, dict.fromkeys(cleared))
+
+
 def located(config: Config) -> Config:
     """With absolute paths, so that the saved config works from any folder."""
     data = config.data
+    sources = {name: _located_source(values) for name, values in data.sources.items()}
+    config = with_values(config, {"data.sources": sources})
     files = {f"data.{name}": getattr(data, name) for name in SPLITS if data.hub is None}
     maybe_local = {
         "data.hub": data.hub,
@@ -77,6 +98,12 @@ def located(config: Config) -> Config:
     }
     files |= {key: n for key, n in maybe_local.items() if n and Path(n).expanduser().exists()}
     return with_values(config, {key: absolute(named) for key, named in files.items() if named})
+
+
+def _located_source(values: dict[str, Any]) -> dict[str, Any]:
+    if hub := values.get("hub"):
+        return values | {"hub": absolute(hub) if Path(hub).expanduser().exists() else hub}
+    return values | {name: absolute(values[name]) for name in SPLITS if values.get(name)}
 
 
 def saved_config(folder: RunFolder) -> Config:
@@ -94,7 +121,7 @@ def _refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]]) -> N
     require(
         not fixed,
         f"A resumed run cannot change {_spelled(fixed.items())}. To train on with other settings, "
-        f"{_from_its_model(folder)}",
+        f"use branch= in place of resume=, or {_from_its_model(folder)}",
     )
 
 
@@ -130,7 +157,7 @@ def require_usable(folder: RunFolder, config: Config, settled: bool) -> None:
     changes = [
         (key, pair)
         for key, pair in differences(saved_config(folder), config).items()
-        if key not in ("run_dir", "resume", "refit")
+        if key not in ("run_dir", "resume", "refit", "data.readers")
         and (settled or (pair[1] is not None and not key.endswith(".revision")))
     ]
     require(

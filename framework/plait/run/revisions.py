@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from plait.config.schema import Config, with_values
 from plait.engine.folder import RunFolder
@@ -26,12 +27,18 @@ def pin_revisions(config: Config, folder: RunFolder) -> Config:
         return before if saved and revision is None else look_up(name, revision)
 
     data, tokenizer, encoder, old = config.data, config.tokenizer, config.encoder, saved or config
-    commits = {
+    commits: dict[str, Any] = {
         "data.revision": pinned(data.hub, data.revision, old.data.revision, data_set_commit),
         "tokenizer.revision": pinned(
             tokenizer.path, tokenizer.revision, old.tokenizer.revision, _model_commit
         ),
     }
+    sources = {}
+    for name, values in data.sources.items():
+        before = old.data.sources.get(name, {}).get("revision")
+        commit = pinned(values.get("hub"), values.get("revision"), before, data_set_commit)
+        sources[name] = values | {"revision": commit} if commit else values
+    commits["data.sources"] = sources
     if config.is_pretrained:
         commits["encoder.revision"] = pinned(
             encoder["path"], encoder["revision"], old.encoder.get("revision"), _model_commit

@@ -3,11 +3,13 @@
 import itertools
 
 from plait.config.compose import Request
+from plait.config.mixture import corpora_of
 from plait.config.schema import Config
 from plait.console import start_transcript
 from plait.contract.encoder_spec import EncoderSpec
 from plait.contract.registry import encoders, tasks
 from plait.data.corpus import find_shards, reading_of, uses_sample
+from plait.data.sources import source_shards
 from plait.engine.folder import RunFolder, new_folder_for
 from plait.engine.processes.children import run_ranks
 from plait.engine.processes.world import device_numbers, joining, started_by_launcher
@@ -69,13 +71,16 @@ def check(config: Config) -> None:
                 f"The embedded sample holds single texts with class names, which "
                 f"task={config.task['name']} cannot use. Name your own data with data.train=FILE."
             ) from error
-    if data.hub is None:
+    if data.sources:
+        source_shards(reading)
+    elif data.hub is None:
         require(
             "train" in find_shards(reading), "Name the training data too, with data.train=FILE."
         )
+    is_streamed = any(each.streaming for each in corpora_of(data).values())
     require(
-        not data.streaming or (trainer.max_steps and not trainer.max_epochs),
-        "A stream's length is not known, so data.streaming needs trainer.max_steps and no "
-        "trainer.max_epochs.",
+        not is_streamed or ((trainer.max_steps or trainer.max_tokens) and not trainer.max_epochs),
+        "A stream's length is not known, so data.streaming needs trainer.max_steps or "
+        "trainer.max_tokens, and no trainer.max_epochs.",
     )
     device_numbers(trainer)

@@ -107,6 +107,8 @@ def _doubts(study: Study, group: list[Setting]) -> list[str]:
     spreads = [each.spread for each in group[:2] if each.spread is not None]
     if not lead:
         return ["The first two have the same score."]
+    if not spreads and study.space.config.branch:  # which keeps its parent's seed
+        return [f"The winner leads by {lead:.4f} on one seed, which may be luck."]
     if not spreads:
         check = "Add seed=0,1,2 and the same run_dir" if study.grid else "Try a grid of seed=0,1,2"
         return [f"The winner leads by {lead:.4f} on one seed, which may be luck. {check}."]

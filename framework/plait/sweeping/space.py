@@ -25,7 +25,7 @@ from plait.data.corpus import find_shards, reading_of
 from plait.data.overlap import require_apart
 from plait.engine.comparison import changes_scale
 from plait.errors import PlaitError, require
-from plait.run.resuming import located
+from plait.run.resuming import resolve
 from plait.run.start import check
 
 GRID_LIMIT = 10_000
@@ -96,7 +96,7 @@ def read_space(request: Request) -> Space:
 
 def _require_true_scores(space: Space) -> None:
     config, data = space.config, space.config.data
-    if data.hub is None:
+    if data.hub is None and not data.sources:
         reading = reading_of(config)
         require_apart(find_shards(reading), reading)
     require("data.revision" not in space.dimensions, "Run a sweep for each data.revision.")
@@ -170,9 +170,7 @@ def first_sound(base: Request, dimensions: dict[str, BaseDistribution]) -> Confi
             errors = []
             for point in {str(each | {key: value}): each | {key: value} for each in drawn}.values():
                 try:
-                    config = located(
-                        compose(base.plus(*(f"{name}={each}" for name, each in point.items())))
-                    )
+                    config = resolve(base.plus(*(f"{name}={n}" for name, n in point.items())))
                     check(config)
                 except PlaitError as error:
                     errors.append(error)
