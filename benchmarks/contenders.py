@@ -54,18 +54,18 @@ class Turns:
 
 def plait_loop(case: dict[str, Any], turns: Turns) -> None:
     """The `plait train` command itself, timed from a callback."""
+    if case.get("mkl"):  # which every version of Plait asks before it prefers oneDNN
+        torch.backends.mkldnn.is_available = lambda: False
+
     import pytorch_lightning as pl
 
     from plait.cli.main import main
-    from plait.nn import products
-
-    products.PREFER_ONEDNN &= not case.get("mkl")
 
     class Timer(pl.Callback):
         def on_train_batch_end(
             self, trainer: Any, module: Any, loss: Any, step: Any, _: int
         ) -> None:
-            if step.share is None:
+            if getattr(step, "share", None) is None:
                 turns.step(step.tokens)
             else:  # a text that stands twice counts twice, as it does for the peer
                 (whole,) = step.batches

@@ -21,6 +21,7 @@ from offline_corpus import write_pairs
 from plait.config.compose import Request, compose
 from plait.data.corpus import SAMPLE_FOLDER
 from plait.data.plan import BatchPlan
+from plait.model.precision import HAS_BF16
 from plait.nn.products import PREFER_ONEDNN, project
 from plait.run.planning import make_plan
 from prediction import compare_prediction
@@ -44,6 +45,11 @@ def cases(options: argparse.Namespace) -> list[Case]:
     more: dict[str, dict[str, Any]] = {"peer, allocator raised": {"environment": ALLOCATOR}}
     if PREFER_ONEDNN:
         more["Plait, MKL only"] = {"mkl": True}
+    if HAS_BF16:
+        more["Plait, bf16"] = {"extra": ["trainer.precision=bf16"]}
+    if options.against:
+        earlier = {"mkl": True, "environment": {"PYTHONPATH": options.earlier_code}}
+        more[f"Plait at {options.against}, MKL only"] = earlier
     if on_gpu:
         more = {
             "peer, compiled": {"compile": True},
@@ -249,7 +255,7 @@ class Contest:
             note = f"Plait is {self.contenders['Plait'].speed / each.speed:.2f}×"
             if "Plait" in name:
                 note = f"{each.speed / self.contenders['peer'].speed:.2f}× the peer"
-            if "Plait" in name and case.peer.get("encoder") == "bert":
+            if "Plait" in name and "bf16" not in name and case.peer.get("encoder") == "bert":
                 peak = matrix_peak(self.device, mkl="MKL" in name)
                 rate = each.speed * flops_per_token(case.peer, self.vocab_size, self.lengths)
                 note += f", {rate / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
@@ -258,6 +264,16 @@ class Contest:
                 note += f", in {share:.0%} of full fine-tuning's memory"
             work, memory = case.name * (name == "Plait"), each.turns[-1]["memory"] / 1e9
             print(f"| {work} | {name} | {each.speed:,.0f} | {memory:.2f} | {note} |", flush=True)
+
+
+def code_at(commit: str, folder: Path) -> str:
+    """A folder from which Python imports that commit's packages."""
+    packages = {"plait": "framework/plait", "plait_conf": "conf", "plait_plugins": "plugins"}
+    for package, source in packages.items():
+        command = ["git", "archive", f"--prefix={package}/", f"{commit}:{source}"]
+        archive = subprocess.check_output(command, cwd=Path(__file__).parent.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return str(folder)
 
 
 def main() -> None:
@@ -279,10 +295,12 @@ def main() -> None:
     parser.add_argument(
         "--rehearse", action="store_true", help="a GPU's contenders, tiny, on a CPU"
     )
+    parser.add_argument("--against", metavar="COMMIT", help="also time Plait as it was then")
     options = parser.parse_args()
     print("| Work | Contender | Tokens/s | Peak GB | |\n|---|---|--:|--:|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         options.pairs = options.pairs or write_pairs(Path(folder, "pairs.jsonl"))
+        options.earlier_code = options.against and code_at(options.against, Path(folder))
         for case in cases(options):
             if options.only in case.name:
                 with tempfile.TemporaryDirectory() as scratch:

@@ -1,176 +1,108 @@
-"""Held-out MLM loss against time: transformers' classic BERT recipe, then experiment=fast_pretrain.
+"""What an encoder is worth after experiment=speedrun, and after transformers' classic recipe.
 
-Both use one tokenizer, the same rows and the same evaluation masks. Validation is not timed.
+Both have the same text, tokenizer and time. They are scored beside Google's BERT-Tiny: on BLiMP,
+and after Plait's fine-tuning with no settings. What is finished in --output is not done again.
 """
 
 import argparse
-import itertools
 import json
+import os
 import subprocess
 import sys
-import tempfile
-import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import torch
-import torch.nn.functional as F
-import transformers
+from quality import SETS, TINY, run, train
 
-from contenders import peer_model
-from plait.config.compose import Request, compose
-from plait.data.plan import BatchPlan
-from plait.data.steps import Collator
-from plait.plotting import figure
-from plait.run.planning import make_plan
-
-Curve = list[tuple[float, float]]  # seconds of training, and held-out loss
+TUNED = {"SST-2": "sst2", "STS-B": "stsb", "WNUT-17": "wnut17"}
 
 
-def classic(overrides: list[str], options: argparse.Namespace) -> Curve:
-    """bert_tiny, AdamW, 15% masks, 10% warm-up and a linear decay that ends on time."""
-    config = compose(Request(overrides))
-    prepared = make_plan(config)
-    task, train, held_out = (
-        prepared.model.task,
-        *(prepared.examples[name] for name in ("train", "validation")),
-    )
-    special = {
-        "pad_token": "[PAD]",
-        "unk_token": "[UNK]",
-        "cls_token": "[CLS]",
-        "sep_token": "[SEP]",
-        "mask_token": "[MASK]",
-    }
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=task.tokenizer.backend, **special
-    )
-    torch.manual_seed(0)
-    model = peer_model({"encoder": "bert", "width": 128, "layers": 2}, tokenizer).to(options.device)
-    groups = [
-        {
-            "params": [each for each in model.parameters() if (each.ndim > 1) == decays],
-            "weight_decay": 0.01 * decays,
-        }
-        for decays in (True, False)
+def kept(path: Path, make: Callable[[], Any]) -> Any:
+    if not path.exists():
+        path.write_text(json.dumps(make()))
+    return json.loads(path.read_text())
+
+
+def speedrun(data: Path, folder: Path, overrides: list[str]) -> dict[str, float]:
+    if not (folder / "metrics.json").exists():
+        text = f"data.train=[{data / 'novels'},{data / 'wikitext2/train.txt'}]"
+        settings = ["experiment=speedrun", text, "trainer.accelerator=cpu", f"run_dir={folder}"]
+        subprocess.run([sys.executable, "-m", "plait", "train", *settings, *overrides], check=True)
+    return json.loads((folder / "metrics.json").read_text())["train"]
+
+
+def classic(ours: Path, seconds: float, rate: float, folder: Path) -> dict[str, float]:
+    from classic_recipe import pretrain
+
+    return pretrain(ours, seconds, rate, folder)
+
+
+def blimp(model: str, pairs: Path, folder: Path) -> float:
+    """The share of pairs whose good sentence is the likelier."""
+    scores = []
+    for column in ("good", "bad"):
+        path = folder / f"{column}.jsonl"
+        if not path.exists():
+            files = "--input", str(pairs), "--output", str(path)
+            run("-m", "plait", "score", model, *files, f"data.text={column}")
+        scores.append([json.loads(n)["log_probability"] for n in path.read_text().splitlines()])
+    return fmean(good > bad for good, bad in zip(*scores, strict=True))
+
+
+def tuned(model: str, name: str, data: Path, seed: int, folder: Path) -> float:
+    """On the dev set, at the last step, so that nothing is chosen by it."""
+    each = SETS[name]
+    files = [
+        f"data.{key}={data / name / file}.{each.kind}"
+        for key, file in (("train", "train"), ("validation", "dev"))
     ]
-    optimizer = torch.optim.AdamW(groups, fused=True)
-    collate, plan = (
-        transformers.DataCollatorForLanguageModeling(tokenizer),
-        BatchPlan(train.take, len(train), 32, 0),
-    )
-    scoring = BatchPlan(held_out.take, len(held_out), 32, None)
-    batches = [
-        Collator(task, False)(scoring[step]).batches[0].to(model.device)
-        for step in range(scoring.steps_per_epoch)
-    ]
-
-    @torch.no_grad()
-    def held_out_loss() -> float:
-        total = 0.0
-        for tokens, targets, *_ in batches:
-            hidden = model.eval().bert(tokens.ids, tokens.mask.long()).last_hidden_state
-            logits = model.cls(hidden.flatten(0, 1)[targets["positions"]])
-            total += F.cross_entropy(logits, targets["hidden"], reduction="sum").item()
-        model.train()
-        return total / sum(batch.counts["mlm"] for batch in batches)
-
-    def loss_of(batch: Any) -> torch.Tensor:
-        if not options.peer_steps:
-            return model(**batch).loss
-        masked = batch["labels"] >= 0  # tuning is not timed, so it may skip the other positions
-        hidden = model.bert(batch["input_ids"], batch["attention_mask"]).last_hidden_state
-        return F.cross_entropy(model.cls(hidden[masked]), batch["labels"][masked])
-
-    curve: Curve = []
-    seconds = done = 0.0
-    for step in itertools.count():
-        started = time.perf_counter()
-        for group in optimizer.param_groups:
-            group["lr"] = options.peer_lr * min(done / 0.1, (1 - done) / 0.9)
-        batch = collate([{"input_ids": row["ids"]} for row in plan[step].examples])
-        loss_of(batch.to(model.device)).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        seconds += time.perf_counter() - started
-        done = (
-            (step + 1) / options.peer_steps
-            if options.peer_steps
-            else seconds / (60 * options.minutes)
-        )
-        if done >= (len(curve) + 1) / 8:
-            curve.append((seconds, held_out_loss()))
-            print(f"classic: step {step + 1}, {seconds:.0f} s, loss {curve[-1][1]:.3f}", flush=True)
-        if done >= 1:
-            return curve
-
-
-def fast(overrides: list[str]) -> Curve:
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.executable, "-m", "plait", "train", *overrides, f"run_dir={folder}"], check=True
-        )
-        history: dict[str, Any] = json.loads(Path(folder, "history.json").read_text())
-    return [(each["seconds"], each["loss"]) for each in history["validations"]]
+    settings = ["encoder=pretrained", f"encoder.path={model}", f"task={each.task}", f"seed={seed}"]
+    metrics = train(folder / f"{name}-{seed}", *settings, *files, "linear_baseline=false")
+    return metrics["validation_last"][each.metric]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train")
-    parser.add_argument("validation")
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("data", type=Path, help="has novels, wikitext2, blimp, sst2, stsb, wnut17")
+    parser.add_argument("overrides", nargs="*", help="of the speedrun")
+    parser.add_argument("--output", type=Path, default=Path("runs/time_to_quality"))
+    parser.add_argument("--seeds", type=int, default=1, help="of each fine-tuning")
     parser.add_argument("--peer-lr", type=float, default=1e-3)
-    parser.add_argument(
-        "--peer-steps", type=int, help="to tune the peer's rate: these steps of it alone"
-    )
-    parser.add_argument("--steps", type=int, default=1600, help="of the fast recipe")
-    parser.add_argument("--device", default="cpu", help="for --peer-steps")
-    parser.add_argument("--picture", type=Path, default=Path("time_to_quality.png"))
+    parser.add_argument("--no-peer", action="store_true", help="leave out the classic recipe")
     options = parser.parse_args()
-    overrides = [
-        "experiment=fast_pretrain",
-        f"data.train={options.train}",
-        f"data.validation={options.validation}",
-    ]
-    overrides += ["tokenizer.vocab_size=8192", "trainer.accelerator=cpu"]
-    theirs = classic(overrides, options)
-    if options.peer_steps:
-        return
-    ours = fast(
-        [
-            *overrides,
-            f"trainer.max_steps={options.steps}",
-            f"trainer.val_check_interval={options.steps // 20}",
-        ]
-    )
-    (budget, goal), last = theirs[-1], ours[-1]
-    print(f"fast: {', '.join(f'{loss:.3f} at {seconds:.0f} s' for seconds, loss in ours)}")
-    reached = next((seconds for seconds, loss in ours if loss <= goal), None)
-    print(
-        f"The classic recipe ends at {goal:.3f} after {budget:.0f} s, "
-        f"and the fast one at {last[1]:.3f} after {last[0]:.0f} s."
-    )
-    print(
-        f"It passed {goal:.3f} by {reached:.0f} s: {budget / reached:.1f}× sooner."
-        if reached
-        else "It fell short."
-    )
-    with figure(options.picture, 6.5, 3.8) as drawing:
-        axes = drawing.subplots()
-        for name, curve in (
-            ("transformers, classic BERT recipe", theirs),
-            ("Plait, experiment=fast_pretrain", ours),
-        ):
-            axes.plot(
-                [seconds / 60 for seconds, _ in curve],
-                [loss for _, loss in curve],
-                "o-",
-                label=name,
+    data, output = options.data.absolute(), options.output.absolute()
+
+    ours, theirs = output / "speedrun", output / "classic"
+    spent = speedrun(data, ours, options.overrides)
+    models = {"`experiment=speedrun`": (str(ours), spent)}
+    if not options.no_peer:
+        job = ours, spent["seconds"], options.peer_lr, theirs
+        peer = kept(output / "classic.json", lambda: classic(*job))
+        models["`transformers`' classic recipe"] = str(theirs), peer
+    models["Google's BERT-Tiny"] = TINY, None
+
+    print(f"| Encoder | Minutes | Tokens | BLiMP | {' | '.join(TUNED)} | Their mean |")
+    print("|---" + "|--:" * 7 + "|", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for title, (model, cost) in models.items():
+            folder = output / "scores" / Path(model).name
+            folder.mkdir(parents=True, exist_ok=True)
+            grammar = pool.submit(blimp, model, data / "blimp/pairs.jsonl", folder)
+            jobs = [
+                [pool.submit(tuned, model, name, data, n, folder) for n in range(options.seeds)]
+                for name in TUNED.values()
+            ]
+            scores = [fmean(each.result() for each in seeds) for seeds in jobs]
+            cells = (
+                [f"{cost['seconds'] / 60:.1f}", f"{cost['tokens'] / 1e6:.0f}M"]
+                if cost
+                else ["", ""]
             )
-        axes.axhline(goal, color="grey", linestyle="--", linewidth=1)
-        axes.set(xlabel="minutes of training", ylabel="held-out MLM loss (nats)", xlim=(0, None))
-        axes.legend(frameon=False)
+            cells += [f"{100 * each:.1f}" for each in (grammar.result(), *scores, fmean(scores))]
+            print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
