@@ -66,7 +66,7 @@ def plait_loop(case: dict[str, Any], turns: Turns) -> None:
             self, trainer: Any, module: Any, loss: Any, step: Any, _: int
         ) -> None:
             if getattr(step, "share", None) is None:
-                turns.step(step.tokens)
+                turns.step(sum(len(batch.tokens.real) for batch in step.batches))
             else:  # a text that stands twice counts twice, as it does for the peer
                 (whole,) = step.batches
                 turns.step(sum(whole.tokens.lengths[n] for n in whole.targets["texts"].tolist()))

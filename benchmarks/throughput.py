@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,7 @@ def cases(options: argparse.Namespace) -> list[Case]:
     more = {
         name: each
         for name, each in more.items()
-        if not options.without or options.without not in name
+        if not options.without or not re.search(options.without, name)
     }
 
     def mlm(preset: str, batch: int, full: bool, steps: int, length: int = 128) -> Case:
@@ -290,8 +291,8 @@ def main() -> None:
     parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--only", default="", help="run the cases whose name contains this")
-    parser.add_argument("--without", help="leave out the variants whose name contains this")
+    parser.add_argument("--only", default="", help="run the cases that this pattern finds")
+    parser.add_argument("--without", help="leave out the variants that this pattern finds")
     parser.add_argument(
         "--rehearse", action="store_true", help="a GPU's contenders, tiny, on a CPU"
     )
@@ -302,7 +303,7 @@ def main() -> None:
         options.pairs = options.pairs or write_pairs(Path(folder, "pairs.jsonl"))
         options.earlier_code = options.against and code_at(options.against, Path(folder))
         for case in cases(options):
-            if options.only in case.name:
+            if re.search(options.only, case.name):
                 with tempfile.TemporaryDirectory() as scratch:
                     contest = Contest(case, options.device, Path(scratch))
                     contest.await_warmup()
@@ -310,9 +311,9 @@ def main() -> None:
                     contest.report()
         if options.device == "cpu" and not options.rehearse:
             for name, model in (("BERT-Tiny", TINY), ("MiniLM", options.model)):
-                if options.only in f"{name} embedding, encode":
+                if re.search(options.only, f"{name} embedding, encode"):
                     compare_encoding(name, model, Path(options.pairs), Path(folder))
-            if options.only in "prediction":
+            if re.search(options.only, "prediction"):
                 compare_prediction(
                     options.classifier or options.model, options.labelled, options.dev
                 )

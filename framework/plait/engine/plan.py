@@ -26,7 +26,6 @@ class Plan:
     state: RunState  # where the run stands before its next step
     companions: Tensor | None  # of each training example, as the task chose them
     steps: int
-    step_tokens: float  # on average
     token_work: float  # floating-point operations, forward and backward
     validation_interval: int  # in steps
     monitor: str

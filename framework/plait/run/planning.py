@@ -144,7 +144,6 @@ def assemble(
         state=state,
         companions=companions,
         steps=steps,
-        step_tokens=batching.step_tokens,
         token_work=token_work,
         validation_interval=interval or in_epochs,
         monitor=monitor,

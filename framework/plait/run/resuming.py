@@ -12,7 +12,7 @@ from plait.config.schema import LENGTHS, SPLITS, Config, with_values
 from plait.contract.registry import adapters, encoders
 from plait.engine.folder import RunFolder
 from plait.errors import require
-from plait.run.branching import branch_config
+from plait.run.branch_config import branch_config
 from plait.sources.shards import absolute
 
 # These do not change what is learned. Data may move, since its content is checked instead.
