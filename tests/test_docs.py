@@ -33,6 +33,7 @@ def stand_ins(monkeypatch):
     Path("shards").mkdir()
     for name in ("corpus.txt", "shards/0.txt", "shards/1.txt"):
         shutil.copy("train.txt", name)
+    shutil.copy("validation.txt", "more.txt")
     shutil.copy("train.csv", "reviews.csv")
     shutil.copy("train.ndjson", "tickets.jsonl")
     shutil.copy("train.jsonl", "questions.jsonl")
