@@ -52,8 +52,9 @@ if TYPE_CHECKING:
     from plait.model.predictor import Predictor
     from plait.nn.attention import attend
     from plait.nn.conversion import TransformerConversion
+    from plait.nn.dropout import dropout
     from plait.nn.heads import LinearHead, VocabularyHead
-    from plait.nn.layers import Transform, dropout, linear
+    from plait.nn.layers import Transform, linear
     from plait.nn.packing import Packing
     from plait.nn.products import project
     from plait.nn.transformer import Transformer, TransformerConfig, TransformerLayer

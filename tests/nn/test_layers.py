@@ -86,6 +86,30 @@ def test_dropout_drops_the_share_keeps_the_mean_and_follows_the_seed():
     assert plait.dropout(ones, 0.1, False) is ones
 
 
+@pytest.mark.parametrize("width", [1, 50, 128, 256])
+def test_dropout_treats_units_alike_and_apart(width):
+    torch.manual_seed(0)
+    dropped = (plait.dropout(torch.ones(20_000, width), 0.2, True) == 0).float()
+    assert (dropped.mean(0) - 0.2).abs().max() < 0.015
+    with_next_row = torch.cat([dropped[:-1], dropped[1:]], 1)
+    assert (with_next_row.T.corrcoef() - torch.eye(2 * width)).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("shape", [(), (0, 4), (3,), (2, 3, 200)])
+@pytest.mark.parametrize("probability", [0.5, 1.0])
+def test_dropout_takes_any_shape_and_has_two_derivatives(shape, probability):
+    def seeded(values):
+        torch.manual_seed(0)
+        return plait.dropout(values, probability, True)
+
+    values = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    mask = seeded(torch.ones_like(values))
+    assert set(mask.flatten().tolist()) <= {0, 2 * (probability < 1)}
+    (first,) = torch.autograd.grad(seeded(values).square().sum(), values, create_graph=True)
+    torch.testing.assert_close(first, 2 * mask**2 * values)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), values)[0], 2 * mask**2)
+
+
 @pytest.mark.parametrize("positions", [0, 1, 200])
 def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
     monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)

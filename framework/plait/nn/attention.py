@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plait.contract.tokens import Tokens
-from plait.nn.layers import dropout
+from plait.nn.dropout import dropout
 from plait.nn.packing import Blocks, Packing, TracedPacking
 
 LEAST_HALF_WORK = 1 << 23  # multiplications in the scores that repay new kernels for bf16

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from plait.contract.encoder import Encoder
 from plait.contract.rows import Example
-from plait.nn.layers import Transform, dropout, linear
+from plait.nn.dropout import dropout
+from plait.nn.layers import Transform, linear
 from plait.nn.products import in_bf16, project
 from plait.nn.tiled_loss import TiledLoss, score_in_tiles
 
