@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import plait
 from helpers import encoder_for
 from plait.checks.encoder import gradients, random_rows
-from plait.nn import attention, products, tiled_loss
+from plait.nn import attention, cpu_attention, products, tiled_loss
 
 
 @pytest.fixture(params=["MKL", "oneDNN"])
@@ -110,6 +110,31 @@ def test_dropout_takes_any_shape_and_has_two_derivatives(shape, probability):
     torch.testing.assert_close(torch.autograd.grad(first.sum(), values)[0], 2 * mask**2)
 
 
+@pytest.mark.parametrize("rate", [0.0, 0.3])
+@pytest.mark.parametrize("bias_shape", [None, (5, 7), (2, 1, 1, 7), (3, 5, 7)])
+def test_attention_by_head_equals_the_formula_and_so_do_two_derivatives(
+    rate, bias_shape, monkeypatch
+):
+    monkeypatch.setattr(cpu_attention, "LEAST_SCORES", 0)
+    inputs = [torch.randn(2, time, 3, 4).double().requires_grad_() for time in (5, 7, 7)]
+    query, key, value = (each.transpose(1, 2) for each in inputs)
+    bias = bias_shape and torch.randn(bias_shape).double()
+    if bias_shape:
+        bias[..., -1] = -torch.inf
+    torch.manual_seed(0)
+    fast = cpu_attention.attend_on_cpu(query, key, value, bias, rate)
+    torch.manual_seed(0)
+    shares = (query @ key.mT / 2 + (bias if bias_shape else 0)).softmax(3)
+    plain = torch.stack([plait.dropout(each, rate, True) for each in shares.unbind(1)], 1) @ value
+    found = []
+    for output in (fast, plain):
+        first = torch.autograd.grad(output.sin().sum(), inputs, retain_graph=True)
+        again = torch.autograd.grad(output.sin().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(each.square().sum() for each in again), inputs)
+        found.append([output, *first, *second])
+    torch.testing.assert_close(*found)
+
+
 @pytest.mark.parametrize("positions", [0, 1, 200])
 def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
     monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)
@@ -140,6 +165,7 @@ def test_the_held_out_loss_under_autocast_is_that_of_its_own_logits(monkeypatch)
 @pytest.mark.parametrize("packs", [(), (2, 1)])
 def test_a_cpus_bf16_path_follows_float32(packs, least_work, monkeypatch):
     monkeypatch.setattr(attention, "LEAST_HALF_WORK", least_work)
+    monkeypatch.setattr(cpu_attention, "LEAST_SCORES", least_work)
     monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)
     monkeypatch.setattr(tiled_loss, "TILE_TOKENS", 7)
     encoder = encoder_for("bert", dropout=0.0).train()

@@ -11,7 +11,7 @@ import plait
 from helpers import Operations, encoder_for, tokenizer_for, write
 from plait import Direction, Encoder, Tokens
 from plait.checks.encoder import gradients, random_rows
-from plait.nn import attention, packing
+from plait.nn import attention, cpu_attention, packing
 
 SIZES = {
     "vocab_size": 40,
@@ -68,10 +68,18 @@ def test_outputs_and_gradients_match(kind):
 
 @pytest.mark.parametrize("name", ["bert", "modernbert", "mpnet"])
 @pytest.mark.parametrize("direction", Direction)
-def test_attention_written_out_for_dropout_equals_the_fused_kernel(name, direction):
+@pytest.mark.parametrize("least_scores", [0, 1 << 40])
+@pytest.mark.parametrize("packs", [(), (1, 2, 4)])
+def test_attention_written_out_for_dropout_equals_the_fused_kernel(
+    name, direction, least_scores, packs, monkeypatch
+):
+    monkeypatch.setattr(cpu_attention, "LEAST_SCORES", least_scores)
     encoder = encoder_for(name, direction, dropout=0.0, attention_dropout=1e-9)  # drops nothing
-    tokens = Tokens.pad(random_rows(*LENGTHS))
-    torch.testing.assert_close(encoder.train()(tokens)[:2], encoder.eval()(tokens)[:2])
+    tokens, found = Tokens.pad(random_rows(*LENGTHS))._replace(packs=packs), []
+    for training in (True, False):
+        output = encoder.train(training)(tokens)
+        found.append([output[:2], gradients(encoder, output.sequence_output.sin().mean())])
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("lengths", [(300, 290, 131, 1), (200, 200)])
@@ -114,7 +122,9 @@ def test_linear_layers_see_real_tokens_only_and_the_last_only_those_asked_for():
     assert seen == [23, 3 + 2]
 
 
-def test_gradient_checkpointing_repeats_the_same_dropout():
+@pytest.mark.parametrize("least_scores", [0, 1 << 40])
+def test_gradient_checkpointing_repeats_the_same_dropout(least_scores, monkeypatch):
+    monkeypatch.setattr(cpu_attention, "LEAST_SCORES", least_scores)
     found = []
     for option in (False, True):
         encoder = encoder_for("bert", dropout=0.3, gradient_checkpointing=option).train()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from plait.contract.tokens import Tokens
-from plait.nn.dropout import dropout
+from plait.nn.cpu_attention import attend_on_cpu
 from plait.nn.packing import Blocks, Packing, TracedPacking
 
 LEAST_HALF_WORK = 1 << 23  # multiplications in the scores that repay new kernels for bf16
@@ -56,12 +56,8 @@ def _attend_rows(
         with torch.autocast("cpu", enabled=False):
             wide = query.float(), key.float(), value.float()
             return _attend_rows(*wide, packing, number, rate, window).to(query.dtype)
-    # torch's fused CPU kernel has no dropout, and its backward pass is slow in bf16.
     if query.is_cpu and (rate or is_half):
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
-        if (bias := packing.bias(number, window, scores)) is not None:
-            scores += bias
-        return dropout(scores.softmax(-1), rate, True) @ value
+        return attend_on_cpu(query, key, value, packing.bias(number, window, query), rate)
     plain = packing.is_plainly_causal and window is None
     bias = None if plain else packing.bias(number, window, query)
     return F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=plain)
