@@ -1,5 +1,6 @@
 """The vocabulary's projection and its cross-entropy together, without whole rows of logits."""
 
+import math
 from typing import Any
 
 import torch
@@ -51,6 +52,7 @@ class TiledLoss(torch.autograd.Function):
         to_bias = -torch.bincount(targets, minlength=len(bias)).to(bias.dtype)
 
         runs: Any = max(1, -(-len(hidden) // TILE_ROWS))  # of equal size
+        bias = bias / math.log(2)  # logits are in bits, since `exp2` is several times as fast
         if in_bf16(hidden):
             hidden, weight, bias = (each.bfloat16() for each in (hidden, weight, bias))
             runs = list(range(TILE_ROWS, len(hidden), TILE_ROWS))  # all but one of a known size
@@ -60,16 +62,17 @@ class TiledLoss(torch.autograd.Function):
         )
         parts = (each.tensor_split(runs) for each in (hidden, to_hidden, loss))
         for rows, to_rows, row_loss in zip(*parts, strict=True):
-            tiles, tops, sums = [], [], []
+            tiles, tops, sums, in_bits = [], [], [], rows / math.log(2)
             for block in range(blocks):
-                tile = project(rows, weights[block], biases[block])  # (rows, tokens)
+                tile = project(in_bits, weights[block], biases[block])  # (rows, tokens)
                 tops.append(tile.amax(1, keepdim=True))
-                tiles.append(tile.sub_(tops[-1]).exp_())
-                sums.append(tile.sum(1, keepdim=True).to(loss.dtype).log_() + tops[-1])
-            total = torch.stack(sums).logsumexp(0)
+                tiles.append(tile.sub_(tops[-1]).exp2_())
+                sums.append(tile.sum(1, keepdim=True))
+            peaks = torch.stack(tops).to(loss.dtype) * math.log(2)  # (blocks, rows, 1)
+            total = (torch.stack(sums).to(loss.dtype).log_() + peaks).logsumexp(0)
             row_loss += total[:, 0]
-            for block, tile in enumerate(tiles):
-                scale = (tops[block] - total).exp_()  # tile * scale would be the probabilities
+            scales = (peaks - total).exp_()  # a tile times its scale would be the probabilities
+            for block, (tile, scale) in enumerate(zip(tiles, scales, strict=True)):
                 to_rows.addcmul_(project(tile, weights[block].T), scale)
                 add_outer(to_weights[block], tile, rows * scale)
                 if tile.dtype is scale.dtype:
