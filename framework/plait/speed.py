@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # from malloc.h
+HUGE_HEAP = 4 << 30  # bytes of address space, which cost nothing until they are used
 KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 _is_tuned = False
@@ -32,6 +34,7 @@ def tuned_memory() -> Iterator[None]:
     if is_ours:
         ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, -1)
         ctypes.CDLL(None).mallopt(MMAP_MAX, 0)
+        _ask_for_huge_pages()
     _is_tuned = True
     try:
         yield
@@ -47,6 +50,17 @@ def tuned_memory() -> Iterator[None]:
             ):
                 ctypes.CDLL(None).mallopt(*setting)
             release_freed_memory()
+
+
+def _ask_for_huge_pages() -> None:
+    """Grow the heap ahead of need, and mark that part for them. Most systems wait to be asked."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    size = min(HUGE_HEAP, os.sysconf("SC_PHYS_PAGES") // 4 * mmap.PAGESIZE)
+    if block := libc.malloc(ctypes.c_size_t(size)):
+        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(page, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
 
 
 def release_freed_memory() -> None:
