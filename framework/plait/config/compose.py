@@ -14,7 +14,7 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError  # type: ignore[import-untyped]
 
@@ -66,6 +66,8 @@ def hydra_for(request: Request) -> Hydra:
     # for the primary config. This is the object behind both.
     version.setbase("1.3")
     store = ConfigStore.instance()
+    # Hydra would copy every plugin's defaults for each question. It copies those that it loads.
+    vars(store)["__deepcopy__"] = lambda _: store
     store.store("defaults", as_dict(Config()))
     store.store(PRETRAINED, {"name": PRETRAINED, "path": None}, group="encoder")
     store.store("none", {}, group="adapter")
@@ -134,8 +136,9 @@ def compose_raw(request: Request) -> DictConfig:
 def compose(request: Request) -> Config:
     raw = compose_raw(request)
     with _short_messages():
-        job = OmegaConf.masked_copy(raw, [str(key) for key in raw if key != "hydra"])
-        values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True))
+        with open_dict(raw):
+            del raw["hydra"]
+        values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
     columns = _take_others(values.get("data"), DataConfig)
     options = _take_others(values.get("optim"), OptimConfig)
     config = structure(Config, values)

@@ -13,6 +13,7 @@ import torch
 from pytorch_lightning.callbacks import Timer, WeightAveraging
 
 from plait.config.compose import to_yaml
+from plait.config.schema import Config
 from plait.console import say
 from plait.data.corpus import Corpus
 from plait.engine.module import Module
@@ -34,13 +35,15 @@ def read_checkpoint(path: Path) -> dict[str, Any] | None:
         raise PlaitError(f"{error} {advice}") from None
 
 
-def describe_rows(corpus: Corpus) -> dict[str, Any]:
-    """What a checkpoint records of the data. Ask before training: a stream's files may change."""
+def describe_run(config: Config, corpus: Corpus) -> dict[str, Any]:
+    """What all its checkpoints record. Ask before training: a stream's files may change."""
     held_out = {
         each.fingerprints()["train"]: torch.from_numpy(each.held_out_keys())
         for each in corpus.parts.values()
     }
     return {
+        "config": to_yaml(config),
+        "adapter": config.adapter,
         "data": corpus.fingerprints(),
         "data_version": corpus.data_version,
         "held_out": held_out,
@@ -75,8 +78,8 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or type(value) in _PLAIN_TYPES
 
 
-def save_checkpoint(paths: Sequence[Path], module: Module, rows: dict[str, Any]) -> None:
-    """Every process calls this, and the first one writes."""
+def save_checkpoint(paths: Sequence[Path], module: Module, run: dict[str, Any]) -> None:
+    """Every process calls this, and the first one writes. `run` is from `describe_run`."""
     lanes = module.world.gather(
         {lane: each.cpu().clone() for lane, each in module.lanes.states.items()}
     )
@@ -88,10 +91,8 @@ def save_checkpoint(paths: Sequence[Path], module: Module, rows: dict[str, Any])
         "format_version": CHECKPOINT_VERSION,
         "model": json.dumps(blueprint.describe()),
         "tokenizer": blueprint.tokenizer.definition,
-        "config": to_yaml(module.config),
-        "adapter": module.config.adapter,
         "steps": module.steps,
-        **rows,
+        **run,
         "weights": module.model.state_dict(),
         "optimizer": trainer.optimizers[0].state_dict(),
         "lanes": {lane: state for part in lanes for lane, state in part.items()},

@@ -15,7 +15,7 @@ import torch
 from plait.console import command, stderr
 from plait.data.corpus import Corpus
 from plait.data.steps import Step
-from plait.engine.checkpoint import describe_rows, save_checkpoint
+from plait.engine.checkpoint import describe_run, save_checkpoint
 from plait.engine.divergence import require_finite
 from plait.engine.logs import Logs
 from plait.engine.module import Module
@@ -33,7 +33,7 @@ class Checkpointer(pl.Callback):
 
     def __init__(self, module: Module, corpus: Corpus, logs: Logs, path: Path) -> None:
         self.path = path
-        self.module, self.logs, self.rows = module, logs, describe_rows(corpus)
+        self.module, self.logs, self.run = module, logs, describe_run(module.config, corpus)
         self.state, self.world, self.folder = module.state, module.world, module.folder
         self.saved_step, self.saved_at = self.state.step, time.monotonic()
         self.signal = 0
@@ -109,7 +109,7 @@ class Checkpointer(pl.Callback):
         require_finite(self.module, size.item(), "largest weight")
         # The kept one first: a run that resumes from the other does not come by this step again.
         kept = [self.folder.kept_checkpoint(self.state.step)] if self._keeps() else []
-        save_checkpoint([*kept, self.path], self.module, self.rows)
+        save_checkpoint([*kept, self.path], self.module, self.run)
         self.saved_step, self.saved_at = self.state.step, time.monotonic()
         self.logs.restart_clock()
 
