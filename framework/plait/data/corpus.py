@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -75,13 +75,18 @@ class Corpus:
         found = {name: split.fingerprint for name, split in self.splits.items()}
         if self.sources:
             found["train"] = digest([n.fingerprints()["train"] for n in self.sources.values()])
-        if self.stream:  # too large to hash whole
-            hashes = [shard.identity() for shard in _spread(self.stream)]
-            if self.data_version > 1:
-                found_in = (partitions_of(shard.path) for shard in self.stream if shard.path)
-                hashes += [str(each) for each in found_in if each]
-            found["train"] = digest(hashes, [shard.size for shard in self.stream])
+        if self.stream:
+            found["train"] = self._stream_fingerprint
         return found
+
+    @cached_property
+    def _stream_fingerprint(self) -> str:
+        """It is too large to hash whole, and a hub's shards have to be fetched even for this."""
+        hashes = [shard.identity() for shard in _spread(self.stream)]
+        if self.data_version > 1:
+            found_in = (partitions_of(shard.path) for shard in self.stream if shard.path)
+            hashes += [str(each) for each in found_in if each]
+        return digest(hashes, [shard.size for shard in self.stream])
 
 
 def _in_order(labels: Mapping[str, str]) -> tuple[str, ...]:
