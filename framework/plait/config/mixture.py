@@ -4,9 +4,10 @@ import re
 from dataclasses import asdict, replace
 from typing import Any
 
+from plait.config.plugin_keys import refuse_unknown
 from plait.config.schema import DataConfig
 from plait.contract.structure import structure
-from plait.errors import PlaitError, require, suggest
+from plait.errors import PlaitError, require
 
 # What a source may set for itself. For all but the first five, `data`'s own is the default.
 OWN_KEYS = ("train", "validation", "hub", "subset", "revision")
@@ -32,10 +33,7 @@ def checked_sources(data: DataConfig, fields: list[str]) -> dict[str, Any]:
             f"{key}: start a source's name with a letter, and use letters, digits, _ and -.",
         )
         require(isinstance(values, dict), f"Name the files of {key} with {key}.train=FILE.")
-        known = [*SOURCE_KEYS, "weight", *fields]
-        for each in values.keys() - known:
-            nearest = suggest(f"{key}.{each}", [f"{key}.{other}" for other in known])
-            raise PlaitError(f"There is no key {key}.{each}. {nearest}")
+        refuse_unknown(key, values, [*SOURCE_KEYS, "weight", *fields])
         require(
             values.get("train") or values.get("hub"),
             f"{key} has no text. Add {key}.train=FILE, or correct the name.",

@@ -25,7 +25,7 @@ def field_names() -> list[str]:
     return sorted({name for task in tasks.usable() for name in task.fields})
 
 
-def _refuse_unknown(section: str, keys: dict[str, Any], known: list[str]) -> None:
+def refuse_unknown(section: str, keys: dict[str, Any], known: list[str]) -> None:
     for key in keys:
         if key not in known:
             nearest = suggest(f"{section}.{key}", [f"{section}.{each}" for each in known])
@@ -48,7 +48,7 @@ def encoder_options(values: dict[str, Any]) -> dict[str, Any]:
     known = list(SOURCE_KEYS)
     for each in encoders.usable():
         known += [key for key in each.adjustable_options + each.speed_options if key not in known]
-    _refuse_unknown("encoder", _given(values), known)
+    refuse_unknown("encoder", _given(values), known)
     source = {key: str(value) for key, value in _given(values).items() if key in SOURCE_KEYS}
     return dict.fromkeys(known) | _given(values) | source
 
@@ -70,7 +70,7 @@ def chosen_columns(values: dict[str, Any], task: str) -> dict[str, Any]:
             name not in names_of(DataConfig),
             f"The task {task} cannot call a field {name}, since data.{name} is a setting.",
         )
-    _refuse_unknown("data", _given(values), names_of(DataConfig) + field_names())
+    refuse_unknown("data", _given(values), names_of(DataConfig) + field_names())
     return dict.fromkeys(fields) | {
         name: list(map(str, each)) if isinstance(each, list) else str(each)
         for name, each in _given(values).items()
@@ -95,5 +95,5 @@ def optim_options(config: OptimConfig) -> dict[str, Any]:
     for other in schedules.usable():
         for key in (config.options.keys() - options) & set(names_of(config_class(other))):
             raise PlaitError(f"optim.{key} needs optim.schedule={other.name}.")
-    _refuse_unknown("optim", config.options, names_of(OptimConfig) + list(options))
+    refuse_unknown("optim", config.options, names_of(OptimConfig) + list(options))
     return options

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from plait.config.mixture import weights_of
 from plait.config.schema import Config
 from plait.console import say
+from plait.contract.rows import Example
 from plait.data.corpus import Corpus
 from plait.data.examples import Examples
 from plait.data.mixing import Mixture, Shuffled, Source
@@ -51,12 +52,18 @@ def choose_batching(
     if corpus.sources or corpus.stream or (config.batch_tokens and not lanes):
         return _mixture(config, model, corpus, train, companions, position)
     rows = max(1, round(config.batch_tokens / train.mean_size)) if config.batch_tokens else None
-    take = train.take if companions is None else partial(train.take_with, companions)
+    take = _taker(train, companions)
     batches = BatchPlan(take, len(train), rows or config.batch_size, config.seed, lanes)
     whole = batches.steps_per_epoch
     batches.limit = limited(whole, config.trainer.limit_train_batches)
     batches.key = corpus.fingerprints()["train"]
     return Batching(batches, batches.steps_per_epoch, train.counts["tokens"] / whole, {"": 1.0})
+
+
+def _taker(
+    examples: Examples, companions: Tensor | None
+) -> Callable[[Sequence[int]], list[Example]]:
+    return examples.take if companions is None else partial(examples.take_with, companions)
 
 
 def _shares(config: Config, parts: Mapping[str, Examples]) -> dict[str, float]:
@@ -94,7 +101,7 @@ def _mixture(
             readers = readers or count_readers(own, model.task, most, in_tokens)
             sources.append(Stream(own, model.task, config.seed, readers, held_out))
         else:
-            take = examples.take if companions is None else partial(examples.take_with, companions)
+            take = _taker(examples, companions)
             sources.append(Shuffled(take, examples.sizes, config.seed, [fingerprint]))
     quotas = [step_tokens * each for each in (shares if in_tokens else rows_a_token).values()]
     row_sizes = [parts[name].mean_size for name in shares]
