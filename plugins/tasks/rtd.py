@@ -156,7 +156,7 @@ class ReplacedTokenDetection(MaskingTask):
             losses["generator"] = F.cross_entropy(logits, targets["originals"], reduction="sum")
             shares = logits.detach().masked_fill(head.frequencies == 0, -torch.inf).softmax(1)
         else:
-            shares = head.frequencies.expand(len(targets["masked"]), -1)
+            shares = head.frequencies
         guesses = _sampled(shares, targets["chances"])
         ids = batch.tokens.ids.flatten().index_copy(0, targets["masked"], guesses)
         is_wrong = (guesses != targets["originals"]).long()
@@ -188,7 +188,10 @@ class ReplacedTokenDetection(MaskingTask):
 
 
 def _sampled(shares: Tensor, chances: Tensor) -> Tensor:
-    """A token for each row of probabilities, by a number from 0 to 1 that `draw` has chosen."""
-    bounds = shares.cumsum(1)
-    wanted = (chances[:, None] * bounds[:, -1:]).clamp(min=1e-30)
+    """A token for each number from 0 to 1 that `draw` has chosen.
+
+    `shares` has a row of probabilities for each, or is one row for all.
+    """
+    bounds = shares.cumsum(-1)
+    wanted = (chances[:, None] * bounds[..., -1:]).clamp(min=1e-30)
     return (bounds < wanted).sum(1)

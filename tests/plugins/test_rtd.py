@@ -14,6 +14,7 @@ def test_sampling_follows_the_probabilities_and_never_takes_an_impossible_token(
     shares = torch.tensor([0, 0.2, 0, 0.8, 0]).expand(1000, -1)
     chances = torch.linspace(0, 1, 1000).double().clamp(max=1 - 2**-53).float()
     assert _sampled(shares, chances).bincount(minlength=5).tolist() == [0, 200, 0, 800, 0]
+    assert torch.equal(_sampled(shares[0], chances), _sampled(shares, chances))
 
 
 def test_a_token_is_labelled_replaced_only_if_the_encoder_is_shown_another():
