@@ -166,6 +166,7 @@ class Bert(Transformer):
 
     conversion: ClassVar[Conversion | None] = BertConversion()
     new_head_pooler = "normed_mean"
+    can_match = True  # its segments tell a pair's texts apart
 
     @dataclass
     class Config(TransformerConfig):

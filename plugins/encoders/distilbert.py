@@ -61,6 +61,7 @@ class DistilBert(Bert):
     """BERT with no segments and no pooler."""
 
     conversion = DistilBertConversion()
+    can_match = False
 
     @dataclass
     class Config(Bert.Config):

@@ -52,6 +52,7 @@ class Roberta(Bert):
     """BERT with positions that start after the padding's id, and one kind of segment."""
 
     conversion: ClassVar[Conversion | None] = RobertaConversion("roberta", "Roberta")
+    can_match = False
 
     @dataclass
     class Config(Bert.Config):

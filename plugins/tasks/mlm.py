@@ -97,8 +97,8 @@ class MaskedLanguageModel(MaskingTask):
     @classmethod
     def recipe(cls, survey: Survey) -> Defaults:
         usual = super().recipe(survey)
-        # Others lack the segments that tell a pair's texts apart, or a head to spare.
-        can_match = survey.encoder.name in ("bert", "electra") and survey.width >= 128
+        # A narrower one has no head to spare.
+        can_match = getattr(survey.encoder, "can_match", False) and survey.width >= 128
         is_wanted = can_match and not (survey.pretrained or survey.options["next_sentence"])
         return usual._replace(options={**usual.options, "matching": MATCHING if is_wanted else 0.0})
 

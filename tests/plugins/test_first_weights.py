@@ -55,7 +55,10 @@ def test_pairs_keep_their_length_and_say_which_tokens_have_a_twin():
     assert not held_out.tokens.segments.any()
 
 
-@pytest.mark.parametrize(("encoder", "share"), [("bert", 0.05), ("modernbert", 0)])
+@pytest.mark.parametrize(
+    ("encoder", "share"),
+    [("bert", 0.05), ("electra", 0.05), ("roberta", 0), ("distilbert", 0), ("modernbert", 0)],
+)
 def test_a_new_bert_learns_matching_unasked_and_saves_nothing_of_it(encoder, share, corpora):
     run = plait.train([*QUICK, f"encoder={encoder}", *corpora["mlm"], "trainer.max_steps=2"])
     model = plait.load(run.run_dir).model
