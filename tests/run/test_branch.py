@@ -97,6 +97,10 @@ def test_a_new_mixture_goes_on_where_each_corpus_stood():
     child = branch(parent, *mixture, "batch_tokens=60", "trainer.max_tokens=800")
     assert 800 - 12 <= child.metrics["train"]["tokens"] <= 860 + 12
     assert {"a/loss", "b/loss"} <= child.metrics["validation"].keys()
+    page = (child.run_dir / "report.html").read_text()
+    assert "Loss of each source" in page
+    assert "branched from another run after step 4" in page
+    assert "branched" not in (parent.run_dir / "report.html").read_text()
     texts = [text for run in (parent, child) for step in seen(run) for text in step if "a" in text]
     assert len(texts) == len(set(texts)) > 60
 

@@ -13,14 +13,14 @@ MOST_POINTS, MOST_MARKED = 150, 30
 
 
 def curves(plan: Plan, state: RunState, scores: dict[str, Any]) -> list[Chart]:
-    """The loss, and the main metric."""
+    """The loss, the main metric, and the loss of each source of a mixture."""
     rising = [name for name, each in plan.model.task.metrics.items() if each.higher_is_better]
     drawable = [name for name in (plan.monitor, *rising) if isinstance(scores.get(name), float)]
     charts = []
     for name in list(dict.fromkeys(["loss", *drawable]))[:2]:
         lines: dict[str, Any] = {}
         scored = [state.start.get("validation", {}) | {"step": 0}, *state.validations]
-        lines["validation"] = [(n["step"], n[name]) for n in scored if n.get(name) is not None]
+        lines["validation"] = _points(scored, name)
         note = "At each validation."
         if name == "loss":
             note = "Training's includes any dropout and smoothing."
@@ -32,7 +32,19 @@ def curves(plan: Plan, state: RunState, scores: dict[str, Any]) -> list[Chart]:
         if guide:
             lines[guide] = [(0, levels[guide]), (state.step, levels[guide])]
         charts.append(Chart(f"Curve of {name}", note, "step", name, lines, guide))
+    apart = {
+        source: _points(state.validations, f"{source}/loss")
+        for source in plan.corpus.sources
+        if scores.get(f"{source}/loss") is not None
+    }
+    if len(apart) > 1:
+        note = "At each validation, on that source's own held-out rows."
+        charts.append(Chart("Loss of each source", note, "step", "validation loss", apart))
     return charts
+
+
+def _points(validations: list[dict[str, Any]], name: str) -> list[tuple[int, float]]:
+    return [(each["step"], each[name]) for each in validations if each.get(name) is not None]
 
 
 def draw(chart: Chart, axes: Any) -> None:

@@ -47,6 +47,11 @@ def write_report(
     )
     encoder = plan.config.encoder.get("path") or plan.model.encoder.name
     facts = [f"{task.name} on {Path(encoder).name}. {_best(plan, metrics)}", *_origins(metrics)]
+    if state.branched_at is not None:
+        facts.append(
+            f"It branched from another run after step {state.branched_at:,}. Steps count from "
+            "that run's start, and the training curve up to there is that run's."
+        )
     if review:
         facts.append(
             f"The errors below are those on the {counted(scores['rows'], 'validation row')}."
