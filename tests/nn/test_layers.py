@@ -135,6 +135,29 @@ def test_attention_by_head_equals_the_formula_and_so_do_two_derivatives(
     torch.testing.assert_close(*found)
 
 
+def test_attention_by_head_is_as_exact_in_bf16_as_the_formula(monkeypatch):
+    torch.manual_seed(0)
+    query, key, value, towards = torch.randn(4, 2, 2, 64, 32).bfloat16()
+    key, value = key + 2, value + 2  # as a bias gives them
+
+    def to_query(least_scores, dtype):
+        monkeypatch.setattr(cpu_attention, "LEAST_SCORES", least_scores)
+        inputs = [each.to(dtype).clone().requires_grad_() for each in (query, key, value)]
+        output = cpu_attention.attend_on_cpu(*inputs, None, 0.0)
+        return torch.autograd.grad(output, inputs, towards.to(dtype))[0]
+
+    exact = to_query(1 << 40, torch.float64)
+    fast, plain = ((to_query(least, torch.bfloat16) - exact).norm() for least in (0, 1 << 40))
+    assert fast < 1.3 * plain
+
+
+@pytest.mark.parametrize(("heads", "size"), [(1, 4), (3, 6)], ids=["shared keys", "wider values"])
+def test_long_rows_may_have_keys_and_values_of_other_shapes(heads, size):
+    inputs = torch.randn(200, 3, 4), torch.randn(200, heads, 4), torch.randn(200, heads, size)
+    packing = plait.Packing(plait.Tokens.pad([[0] * 200]), False, False)
+    torch.testing.assert_close(*(plait.attend(inputs, packing, rate, None) for rate in (1e-9, 0)))
+
+
 @pytest.mark.parametrize("positions", [0, 1, 200])
 def test_the_chunked_loss_equals_cross_entropy(positions, library, monkeypatch):
     monkeypatch.setattr(tiled_loss, "TILE_ROWS", 64)

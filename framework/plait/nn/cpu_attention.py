@@ -20,7 +20,8 @@ def attend_on_cpu(
 ) -> Tensor:
     """Each is (rows, heads, time, head size). `bias` broadcasts to the scores."""
     is_small = len(query) * query.shape[2] * key.shape[2] < LEAST_SCORES
-    if is_small or (bias is not None and bias.requires_grad):
+    is_uniform = key.shape == value.shape and query.shape[:2] == key.shape[:2]
+    if is_small or not is_uniform or (bias is not None and bias.requires_grad):
         scores = (query * query.shape[-1] ** -0.5) @ key.mT
         if bias is not None:
             scores += bias
@@ -29,7 +30,7 @@ def attend_on_cpu(
     return _ByHead.apply(query, key, value, bias.expand(*query.shape[:3], key.shape[2]), rate)  # type: ignore[no-any-return,no-untyped-call]
 
 
-def _shares(query: Tensor, key: Tensor, bias: Tensor, head: int) -> Tensor:
+def _probabilities(query: Tensor, key: Tensor, bias: Tensor, head: int) -> Tensor:
     """(rows, queries, keys)"""
     scale = query.shape[-1] ** -0.5
     return torch.baddbmm(bias[:, head], query[:, head], key[:, head].mT, alpha=scale).softmax(2)
@@ -47,32 +48,37 @@ class _ByHead(torch.autograd.Function):
     def forward(
         context: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, rate: float
     ) -> Tensor:
-        output, kept, context.masks = _laid_by_token(query), [], []
+        output, saved, context.masks = _laid_by_token(query), [], []
         for head in range(query.shape[1]):
-            shares = _shares(query, key, bias, head)
+            probabilities = _probabilities(query, key, bias, head)
             if any(context.needs_input_grad):
-                kept.append(shares)
+                saved.append(probabilities)
             if rate:
-                context.masks.append(Mask(shares.shape, rate, shares.dtype))
-                shares = context.masks[head].values().mul_(shares)
-            output[:, head] = shares @ value[:, head]
-        context.save_for_backward(query, key, value, bias, *kept)
+                context.masks.append(Mask(probabilities.shape, rate, probabilities.dtype))
+                probabilities = context.masks[head].values().mul_(probabilities)
+            output[:, head] = probabilities @ value[:, head]
+        context.save_for_backward(query, key, value, bias, *saved)
         return output
 
     @staticmethod
     @custom_bwd(device_type="cpu")  # type: ignore[untyped-decorator]
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, bias, *kept = context.saved_tensors
+        query, key, value, bias, *saved = context.saved_tensors
         to_query, to_key, to_value = map(_laid_by_token, (query, key, value))
-        scaling = {"beta": 0, "alpha": query.shape[-1] ** -0.5}
-        for head, shares in enumerate(kept):
+        scale = query.shape[-1] ** -0.5
+        for head, probabilities in enumerate(saved):
             if torch.is_grad_enabled():  # a second derivative has to see where they came from
-                shares = _shares(query, key, bias, head)
-            used = context.masks[head].values().mul_(shares) if context.masks else shares
-            to_value[:, head] = used.mT @ gradient[:, head]
-            to_scores = torch.baddbmm(used, gradient[:, head], value[:, head].mT, **scaling)
-            to_scores.mul_(used)
-            to_scores.addcmul_(shares, to_scores.sum(2, keepdim=True), value=-1)  # the softmax's
+                probabilities = _probabilities(query, key, bias, head)
+            dropped = probabilities
+            to_probabilities = (gradient[:, head] * scale) @ value[:, head].mT
+            if context.masks:
+                mask = context.masks[head].values()
+                dropped, to_probabilities = probabilities * mask, to_probabilities.mul_(mask)
+            # What autograd calls. Written out in bf16, it would round before it subtracts.
+            to_scores = torch._softmax_backward_data(
+                to_probabilities, probabilities, 2, probabilities.dtype
+            )
             to_query[:, head] = to_scores @ key[:, head]
             to_key[:, head] = to_scores.mT @ query[:, head]
+            to_value[:, head] = dropped.mT @ gradient[:, head]
         return to_query, to_key, to_value, None, None
