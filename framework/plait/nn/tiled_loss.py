@@ -52,19 +52,20 @@ class TiledLoss(torch.autograd.Function):
         to_bias = -torch.bincount(targets, minlength=len(bias)).to(bias.dtype)
 
         runs: Any = max(1, -(-len(hidden) // TILE_ROWS))  # of equal size
-        bias = bias / math.log(2)  # logits are in bits, since `exp2` is several times as fast
+        # The logits are in bits, since `exp2` is several times as fast as `exp`.
+        scaled, bias = hidden / math.log(2), bias / math.log(2)
         if in_bf16(hidden):
-            hidden, weight, bias = (each.bfloat16() for each in (hidden, weight, bias))
+            scaled, weight, bias = (each.bfloat16() for each in (scaled, weight, bias))
             runs = list(range(TILE_ROWS, len(hidden), TILE_ROWS))  # all but one of a known size
         blocks = -(-len(bias) // TILE_TOKENS)
         weights, biases, to_weights, to_biases = (
             each.tensor_split(blocks) for each in (weight, bias, to_weight, to_bias)
         )
-        parts = (each.tensor_split(runs) for each in (hidden, to_hidden, loss))
-        for rows, to_rows, row_loss in zip(*parts, strict=True):
-            tiles, tops, sums, in_bits = [], [], [], rows / math.log(2)
+        parts = (each.tensor_split(runs) for each in (hidden, scaled, to_hidden, loss))
+        for rows, scaled_rows, to_rows, row_loss in zip(*parts, strict=True):
+            tiles, tops, sums = [], [], []
             for block in range(blocks):
-                tile = project(in_bits, weights[block], biases[block])  # (rows, tokens)
+                tile = project(scaled_rows, weights[block], biases[block])  # (rows, tokens)
                 tops.append(tile.amax(1, keepdim=True))
                 tiles.append(tile.sub_(tops[-1]).exp2_())
                 sums.append(tile.sum(1, keepdim=True))
