@@ -4,22 +4,48 @@ from pathlib import Path
 
 import pytest
 
+from plait import speed
 
-@pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no huge pages here"
-)
-@pytest.mark.parametrize("limit", [None, 1 << 29], ids=["free", "little address space"])
-def test_the_heap_asks_for_huge_pages_where_it_may_grow_and_uses_no_memory_for_that(limit):
-    script = f"""
-import resource
-from plait.speed import tuned_memory
-if {limit}:
-    resource.setrlimit(resource.RLIMIT_AS, ({limit}, {limit}))
+SCRIPT = """
+import resource, sys
+from plait.speed import release_freed_memory, tuned_memory
+
+def show():
+    status = open("/proc/self/status").read()
+    size, used = (status.partition(key)[2].split()[0] for key in ("VmSize:", "VmRSS:"))
+    print(size, used, int(" hg" in open("/proc/self/smaps").read()))
+
+for name in sys.argv[1:]:
+    resource.setrlimit(getattr(resource, name), (1 << 40, 1 << 40))
 with tuned_memory():
-    block = bytearray(1 << 24)
-    print(" hg" in open("/proc/self/smaps").read())
-    print(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
+    show()
+    release_freed_memory()
+    show()
+show()
 """
-    has_asked, kilobytes = subprocess.check_output([sys.executable, "-c", script]).split()
-    assert has_asked == (b"False" if limit else b"True")
-    assert int(kilobytes) < 100_000
+
+pytestmark = pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists() or speed._is_address_space_counted(),
+    reason="no huge pages here",
+)
+
+
+def kilobytes(*limits):
+    """The address space, the memory and whether any is marked: tuned, trimmed, and afterwards."""
+    lines = subprocess.check_output([sys.executable, "-c", SCRIPT, *limits]).splitlines()
+    return [list(map(int, line.split())) for line in lines]
+
+
+def test_the_heap_has_room_on_huge_pages_while_it_is_tuned_and_takes_no_memory_for_that():
+    *tuned, (size_after, _, _) = kilobytes()
+    for size, used, is_marked in tuned:
+        assert is_marked
+        assert size > size_after + 200_000
+        assert used < 100_000
+
+
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_it_takes_no_address_space_under_a_limit(limit):
+    sizes, _, marked = zip(*kilobytes(limit), strict=True)
+    assert max(sizes) < min(sizes) + 20_000
+    assert not any(marked)

@@ -2,17 +2,19 @@
 
 import ctypes
 import gc
-import mmap
 import os
 import platform
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # from malloc.h
-HUGE_HEAP = 4 << 30  # bytes of address space, which cost nothing until they are used
+MADV_HUGEPAGE = 14  # from mman.h. Some builds of Python lack it.
+HUGE_HEAP = 4 << 30  # bytes of address space, which take no memory until they are used
 KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
-_is_tuned = False
+_is_tuned = _owns_heap = False
 
 
 def _is_glibc() -> bool:
@@ -22,7 +24,7 @@ def _is_glibc() -> bool:
 @contextmanager
 def tuned_memory() -> Iterator[None]:
     """What the user has set in the environment stays."""
-    global _is_tuned
+    global _is_tuned, _owns_heap
     if _is_tuned:
         yield
         return
@@ -35,11 +37,11 @@ def tuned_memory() -> Iterator[None]:
         ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, -1)
         ctypes.CDLL(None).mallopt(MMAP_MAX, 0)
         _ask_for_huge_pages()
-    _is_tuned = True
+    _is_tuned, _owns_heap = True, is_ours
     try:
         yield
     finally:
-        _is_tuned = False
+        _is_tuned = _owns_heap = False
         for name in caches:
             os.environ.pop(name, None)
         if is_ours:  # glibc's own, at the thresholds to which large arrays would have raised them
@@ -54,19 +56,32 @@ def tuned_memory() -> Iterator[None]:
 
 def _ask_for_huge_pages() -> None:
     """Grow the heap ahead of need, and mark that part for them. Most systems wait to be asked."""
-    libc = ctypes.CDLL(None)
+    if _is_address_space_counted():
+        return
+    libc, page_size = ctypes.CDLL(None), resource.getpagesize()
     libc.malloc.restype = ctypes.c_void_p
-    size = min(HUGE_HEAP, os.sysconf("SC_PHYS_PAGES") // 4 * mmap.PAGESIZE)
-    if block := libc.malloc(ctypes.c_size_t(size)):
-        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
-        libc.madvise(page, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    size = ctypes.c_size_t(min(HUGE_HEAP, os.sysconf("SC_PHYS_PAGES") // 4 * page_size))
+    if block := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(block - block % page_size), size, MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(block))
+
+
+def _is_address_space_counted() -> bool:
+    """As on some clusters, where a heap that is not yet used would crowd out the libraries."""
+    limits = {resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
+    try:
+        is_strict = Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2"
+    except OSError:
+        return True
+    return is_strict or limits != {resource.RLIM_INFINITY}
 
 
 def release_freed_memory() -> None:
     """The heap keeps what training frees, in gaps that a large tensor would come on top of."""
     if _is_glibc():
         ctypes.CDLL(None).malloc_trim(0)
+    if _owns_heap:  # the part that was marked has gone too
+        _ask_for_huge_pages()
 
 
 @contextmanager
