@@ -1,4 +1,7 @@
+import copy
+
 import pytest
+from hydra.core.config_store import ConfigStore
 
 from helpers import ROOT, process, write
 from plait import PlaitError
@@ -104,3 +107,8 @@ def test_hydras_flags(cli):
     assert "bert_base" in cli("train", "--help").out
     assert "plait_conf" in process("train", "--info", "searchpath").out
     assert cli("trian").refuses("train")
+
+
+def test_composing_leaves_hydras_store_to_be_copied_as_ever():
+    compose(Request(["encoder=bert"]))
+    assert copy.deepcopy(ConfigStore.instance()).repo is not ConfigStore.instance().repo

@@ -66,8 +66,6 @@ def hydra_for(request: Request) -> Hydra:
     # for the primary config. This is the object behind both.
     version.setbase("1.3")
     store = ConfigStore.instance()
-    # Hydra would copy every plugin's defaults for each question. It copies those that it loads.
-    vars(store)["__deepcopy__"] = lambda _: store
     store.store("defaults", as_dict(Config()))
     store.store(PRETRAINED, {"name": PRETRAINED, "path": None}, group="encoder")
     store.store("none", {}, group="adapter")
@@ -124,10 +122,21 @@ def _short_messages() -> Iterator[None]:
         raise PlaitError(f"The config could not be composed: {error}{cause}") from None
 
 
+@contextmanager
+def _sharing_the_store() -> Iterator[None]:
+    """Hydra would copy every plugin's defaults for each question. It copies those that it loads."""
+    store = ConfigStore.instance()
+    vars(store)["__deepcopy__"] = lambda _: store
+    try:
+        yield
+    finally:
+        vars(store).pop("__deepcopy__", None)
+
+
 def compose_raw(request: Request) -> DictConfig:
     """The config as Hydra gives it: unchecked, and with its `hydra` section."""
     hydra = hydra_for(request)
-    with _short_messages():
+    with _short_messages(), _sharing_the_store():
         return hydra.compose_config(
             request.config_name or "config", hydra_overrides(hydra, request), RunMode.RUN
         )

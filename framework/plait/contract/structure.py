@@ -64,9 +64,8 @@ def structure(schema: type[Schema], values: dict[str, Any], prefix: str = "") ->
     """An instance of `schema` with these values, or a refusal that names the key at fault."""
     _refuse_unknown(schema, values, prefix)
     try:
-        merged = OmegaConf.unsafe_merge(
-            OmegaConf.structured(schema), escape(values)
-        )  # both are new
+        # Both sides are new, so there is nothing to spoil.
+        merged = OmegaConf.unsafe_merge(OmegaConf.structured(schema), escape(values))
         return typing.cast(Schema, OmegaConf.to_object(merged))
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0].rstrip(".")
