@@ -8,9 +8,11 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 
 import plait
 from helpers import sentences, task_for, tokenizer_for, train
+from plait.run.charts import draw
 from plait_plugins.tasks import _linear
 
 LEARN = "trainer.max_steps=100", "optim.lr=4e-3"
@@ -165,3 +167,12 @@ def test_a_model_that_always_gives_one_label_is_no_success():
     log = (run.run_dir / "train.log").read_text()
     assert "macro_f1 is no better than that of ignoring the text" in log
     assert "It gets no row of 差 right" in log
+
+
+def test_lines_of_one_point_are_seen_and_so_is_a_mark():
+    lines = {"first": [(9, 1.0)], "second": [(9, 2.0)], "long": [(1, 3.0), (9, 2.5)]}
+    axes = Figure().subplots()
+    draw(plait.Chart("", "", "step", "loss", lines, marks={"branch": 4}), axes)
+    markers = {line.get_label(): line.get_marker() for line in axes.lines}
+    assert markers == {"first": "o", "second": "o", "long": "None", "branch": "None"}
+    assert list(axes.lines[-1].get_xdata()) == [4, 4]

@@ -19,6 +19,7 @@ class Chart(NamedTuple):
     up: str
     lines: Mapping[str, Sequence[Sequence[float]]]  # each one's points, by its name
     guide: str = ""  # the name of a line that is only there to compare with
+    marks: Mapping[str, float] = {}  # places along it to draw an upright line at, by name
 
 
 Section = Table | Chart
