@@ -129,7 +129,7 @@ def _base(name: str | None, revision: str | None) -> str:
     for path in files[:1]:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return f"a local one, whose weights have the SHA-256 `{digest}`"
+        return f"a local one, whose `{path.suffix}` file has the SHA-256 `{digest}`"
     return "a local one"
 
 

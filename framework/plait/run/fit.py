@@ -118,7 +118,11 @@ def _announce(plan: Plan, module: Module, trainer: pl.Trainer, is_branching: boo
     if is_branching:
         schedule = optim_plugins(config.optim)[1]
         share = rate_share(schedule, config.optim.warmup, plan.state, plan.steps)
-        say(f"Branching from {config.branch} after step {done:,}, at {share:.0%} of that rate.")
+        left = (plan.steps - done) / (plan.steps + plan.state.lead)
+        say(
+            f"Branching from {config.branch} after step {done:,}, at {share:.0%} of that rate, "
+            f"for the last {left:.1%} of the run."
+        )
     is_resuming = done and not is_branching
     say(
         f"Resuming {folder.path} after step {done:,}."
