@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -235,7 +236,7 @@ class MaskedLanguageModel(MaskingTask):
         return summed(self, encoder, head, queries(), len(rows))
 
     def prompt(self, row: Row) -> Row:
-        text = row.text.strip()[:70]
+        text = "".join(textwrap.wrap(row.text.strip()[:140], 70)[:1])
         words = list(re.finditer(rf"[{HAN}]|[^\W{HAN}]+", text))
         for word in itertools.islice(words, len(words) // 2, None):
             return Row.of(text[: word.start()] + self.tokenizer.special.mask + text[word.end() :])

@@ -161,3 +161,12 @@ def test_every_mask_of_a_long_text_is_answered(trained):
     model = plait.load(trained("bert", "mlm").run_dir)
     answers = model.predict(["[MASK] " + "cat " * 60 + "[MASK]", "no mask"], top_k=2)
     assert [[len(mask) for mask in each["masks"]] for each in answers] == [[2, 2], []]
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"), [("unbelievably " * 30, " unbelievably"), ("好" * 200, "好")]
+)
+def test_a_long_sample_is_cut_between_words(text, ending):
+    shown = task_for("mlm", tokenizer_for([text])).prompt(plait.Row.of(text)).text
+    assert shown.endswith(ending)
+    assert 50 < len(shown) < 80

@@ -2,6 +2,7 @@
 
 import itertools
 import os.path
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +107,7 @@ def print_report(folder: RunFolder, plan: Plan, metrics: dict[str, Any], advice:
         for row, prediction in zip(rows, predictions, strict=True):
             shown = " | ".join(short(text, 76 // len(row.texts)) for text in row.texts)
             lines += [f"  {shown}", f"    → {short(task.describe(prediction), 90)}"]
-    texts = [" ".join(text.split())[:76] for text in rows[0].texts]
+    texts = ["".join(textwrap.wrap(" ".join(text.split())[:152], 76)[:1]) for text in rows[0].texts]
     if not all(map(_passes_for_text, texts)):
         texts.insert(0, "--")
     inputs = [rows[0].values.get(name) for name in input_names(model.input_fields)]
