@@ -64,6 +64,8 @@ def test_a_decay_phase_equals_a_run_that_was_planned_so(trained):
     decay = ["optim.schedule=wsd", "optim.decay=0.5", "trainer.max_steps=8"]
     child = branch(trunk, *decay)
     assert_same_weights(child.run_dir, trained("bert", "mlm", "optim.warmup=0", *decay).run_dir)
+    told = "at 100% of that rate, for the last 50.0% of the run"
+    assert told in (child.run_dir / "train.log").read_text()
     rates = logged(child, "train/lr")
     assert [rates[step] / rates[5] for step in (6, 7, 8)] == pytest.approx([0.75, 0.5, 0.25])
     assert (

@@ -51,8 +51,8 @@ def write_report(
     if state.branched_at is not None:
         facts.append(
             f"It branched from another run after step {state.branched_at:,}. Steps count from "
-            "that run's start, and the training curve up to there is that run's. With other sources, "
-            "compare each one's loss with the parent's, and not the whole."
+            "that run's start, and the training curve up to there is that run's. With other "
+            "sources, compare each one's loss with the parent's, and not the whole."
         )
     if review:
         facts.append(
