@@ -18,10 +18,10 @@ task:
 data: {max_length: 64}
 batch_tokens: 8192
 optim:
-  lr: 6e-3
+  lr: 3.5e-3
   betas: [0.9, 0.98]
   momentum: 0.95
-  weight_decay: 0.05
+  weight_decay: 0.1
   warmup: 0.02
   schedule: wsd
   decay: 0.7
