@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.amp import custom_bwd, custom_fwd  # type: ignore[attr-defined]
+from torch.amp import custom_bwd, custom_fwd
 
 from plait.nn.dropout import Mask, dropout
 
