@@ -36,6 +36,7 @@ QUICK = [
     "trainer.accelerator=cpu",
 ]
 SMALL = [*QUICK, "encoder.hidden_size=32"]
+STEADY = "encoder.dropout=0"  # whether a model this small learns in time would rest on its masks
 TOPICS = {"animal": ["cat", "dog", "horse"], "food": ["rice", "soup", "bread"]}
 FILLER = ["the", "a", "very", "small", "old", "is", "here", "today", "unbelievably"]
 

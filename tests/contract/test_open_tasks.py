@@ -17,6 +17,7 @@ import plait
 from helpers import (
     ROOT,
     SMALL,
+    STEADY,
     assert_same_weights,
     last_weights,
     sentences,
@@ -62,7 +63,9 @@ def test_the_tutorials_task_works_and_its_two_mistakes_are_caught(cli):
     plait.check("stars")
     rows = [f"{' '.join(words)},{len(topic) - 1}\n" for words, topic in sentences(60)]
     write("ratings.csv", "review,rating\n" + "".join(rows))
-    run = train("task=stars", "data.train=ratings.csv", "trainer.max_steps=150", "optim.lr=4e-3")
+    run = train(
+        "task=stars", "data.train=ratings.csv", "trainer.max_steps=150", "optim.lr=4e-3", STEADY
+    )
     assert run.metrics["validation"]["error"] == 0
     assert cli("predict", run.run_dir, "the cat", "the soup").lines == [{"stars": 5}, {"stars": 3}]
     write("bad.csv", "review,given\nfine,3\nwow,6\n")

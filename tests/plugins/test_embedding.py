@@ -7,7 +7,16 @@ import torch
 import torch.nn.functional as F
 
 import plait
-from helpers import SMALL, assert_same_weights, row_for, task_for, tokenizer_for, train, write
+from helpers import (
+    SMALL,
+    STEADY,
+    assert_same_weights,
+    row_for,
+    task_for,
+    tokenizer_for,
+    train,
+    write,
+)
 from meddlers import meddle
 from plait.config.compose import Request, compose
 from plait.errors import RunFailed
@@ -213,6 +222,7 @@ def test_it_learns_to_search_and_stands_beside_its_start_and_bm25(capsys):
         "trainer.max_steps=150",
         "optim.lr=5e-3",
         "task.widths=[16]",
+        STEADY,
     )
     scores = run.metrics["test"]
     assert scores["ndcg"] > scores["start_ndcg"] + 0.1

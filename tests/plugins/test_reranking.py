@@ -1,12 +1,13 @@
 import math
 import random
+from pathlib import Path
 
 import pytest
 import torch
 from sklearn.metrics import ndcg_score
 
 import plait
-from helpers import SMALL, row_for, task_for, tokenizer_for, train, untrained_model, write
+from helpers import SMALL, STEADY, row_for, task_for, tokenizer_for, train, untrained_model, write
 
 TASK = task_for("reranking", tokenizer_for(["a"]))
 
@@ -45,13 +46,17 @@ def test_a_tie_does_not_favour_the_passage_that_the_file_has_first():
 
 
 def test_it_learns_and_keeps_each_query_on_one_side(corpora, cli):
-    run = train("encoder=bert", *corpora["reranking"][:2], "trainer.max_steps=60", "optim.lr=3e-3")
+    run = train(
+        "encoder=bert", *corpora["reranking"][:2], "trainer.max_steps=300", "optim.lr=3e-3", STEADY
+    )
     scores = run.metrics["validation"]
     assert scores["rows"] >= 2 * scores["queries"] > 0
     assert scores["ndcg"] == 1 > scores["baseline_ndcg"]
     assert {"start_ndcg", "bm25_ndcg"} <= set(scores)
-    right, wrong = cli("predict", run.run_dir, "cat", "the cat", "cat", "not the cat").lines
-    assert right["value"] > wrong["value"]
+    unseen = Path(corpora["reranking"][2].partition("=")[2]).read_text().splitlines()[1:]
+    for query, positive, negative in (line.split(",") for line in unseen):
+        right, wrong = cli("predict", run.run_dir, query, positive, query, negative).lines
+        assert right["value"] > wrong["value"]
     header = (run.run_dir / "predictions.csv").read_text("utf-8-sig").splitlines()[0]
     assert header == "query,passage,label,predicted_value"
 

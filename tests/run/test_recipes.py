@@ -9,7 +9,7 @@ import transformers
 
 import plait
 from checkpoints import FAST, assert_agrees, save_checkpoint
-from helpers import QUICK, assert_same_weights, sentences, train, write
+from helpers import QUICK, STEADY, assert_same_weights, sentences, train, write
 from plait.config.compose import Request, compose
 from plait.model.folder import save_model
 from plait.run.planning import make_plan
@@ -74,7 +74,9 @@ def test_a_solved_head_and_an_adversary_train_alike_on_two_devices(corpora):
 
 
 def test_going_on_with_more_labels_keeps_those_that_are_known(trained):
-    source = trained("bert", "classification", "trainer.max_steps=100", "optim.lr=4e-3").run_dir
+    source = trained(
+        "bert", "classification", "trainer.max_steps=200", "optim.lr=1e-3", STEADY
+    ).run_dir
     rows = [f"{' '.join(words)},{topic}" for words, topic in sentences(60, 5)]
     rows += [f"{'today ' * n}unbelievably,adverb" for n in range(20)]  # it sorts first
     data = f"data.train={write('more.csv', chr(10).join(['text,label', *rows]))}"
